@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
+
+.PHONY: demo test lint benchmark lock
+
+demo: .venv/installed
+	rm -rf .venv/demo
+	$(BIN)/t5x train --gin_file=demo.gin --gin.MODEL_DIR=.venv/demo
+	$(BIN)/t5x export .venv/demo runs/demo-export
+
+test: .venv/installed-for-tests
+	$(BIN)/pytest --numprocesses 2
+
+lint: .venv/installed-for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/installed-for-tests
+	$(BIN)/python -m benchmarks.denoising
+	$(BIN)/python -m benchmarks.host
+
+# Needs uv. The result names versions only, so it installs from any index.
+lock:
+	uv pip compile pyproject.toml --extra test --universal --python-version 3.11 --no-annotate --no-header \
+		--quiet --output-file requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
+	@test -x $(BIN)/python || $(PYTHON) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) or sys.exit("Python 3.11 or 3.12 is needed, as in: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+# Exports are also tested in Transformers 4, from a folder of its own.
+.venv/installed-for-tests: .venv/installed
+	$(INSTALL) --editable '.[test]'
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/transformers-4 \
+		transformers==4.57.6 huggingface-hub==0.36.0 tokenizers==0.22.1
+	touch $@

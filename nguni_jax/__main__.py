@@ -1,0 +1,3 @@
+from nguni_jax.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Stored models: our Orbax checkpoints, and Hugging Face folders in both directions."""

@@ -1,0 +1,26 @@
+"""Opens whatever the user names as a model."""
+
+import re
+from pathlib import Path
+
+from nguni_jax.checkpoints import hugging_face, native
+from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.errors import UserError
+
+
+def open_model(name: str) -> StoredModel:
+    """A run folder (its newest checkpoint), one checkpoint, a Transformers folder or a hub id. Changes nothing."""
+    path = Path(name).expanduser()
+    if not path.exists():
+        if re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+            return hugging_face.open_repository(name)
+        raise UserError(f"There is no model folder {name}.")
+    if not path.is_dir():
+        raise UserError(f"{name} is a file. Name the folder that holds the model.")
+    if (path / "config.json").exists():
+        return hugging_face.open_folder(path)
+    if native.is_checkpoint(path):
+        return native.open_checkpoint(path)
+    if checkpoints := native.checkpoints_in(path):
+        return native.open_checkpoint(checkpoints[max(checkpoints)])
+    raise UserError(f"{name} holds no model: it has neither a config.json nor a checkpoint.")

@@ -1,0 +1,177 @@
+"""Our own checkpoints: `checkpoint_N/` with two Orbax trees, `weights` and `optimizer`, and a JSON `model`."""
+
+import contextlib
+import json
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pydantic
+
+from nguni_jax.checkpoints.stored import NamedArrays, RunRecord, StoredModel
+from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary, Vocabulary
+from nguni_jax.errors import UserError, first_line, require_format
+from nguni_jax.models.network import Network
+from nguni_jax.models.t5 import T5Config
+
+FORMAT_VERSION = 1
+
+
+class _Description(pydantic.BaseModel):
+    format_version: int = FORMAT_VERSION
+    config: T5Config
+    tokenizer_json: str | None
+    history: list[RunRecord]
+
+
+def step_of(path: Path) -> int | None:
+    match = re.fullmatch(r"checkpoint_([0-9]+)", path.name)
+    return int(match[1]) if match else None
+
+
+def checkpoints_in(folder: Path) -> dict[int, Path]:
+    """Finished checkpoints by step, oldest first. One being written or deleted has another name."""
+    return dict(sorted((step, path) for path in folder.iterdir() if (step := step_of(path)) is not None))
+
+
+def is_checkpoint(path: Path) -> bool:
+    return step_of(path) is not None or (path / "model" / "metadata").exists()
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # Orbax and TensorStore raise bare Exceptions among others.
+        earlier = [other for other in checkpoints_in(path.parent).values() if other != path]
+        advice = f" To go on from {earlier[-1].name}, move it out of that folder." if earlier else ""
+        raise UserError(
+            f"The checkpoint {path} is damaged or incomplete ({first_line(error)[:100]}). Nothing was changed.{advice}"
+        ) from error
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    """Names that do not depend on which classes hold the arrays."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "."): leaf for path, leaf in leaves}
+
+
+def restore(path: Path, item: str, shapes: Any) -> Any:
+    """Reads `weights` or `optimizer` onto the shapes' shardings, or into NumPy where they have none."""
+
+    def destination(shape: jax.ShapeDtypeStruct) -> ocp.RestoreArgs:
+        if shape.sharding is None:
+            return ocp.RestoreArgs(restore_type=np.ndarray)
+        return ocp.ArrayRestoreArgs(sharding=shape.sharding, global_shape=shape.shape)
+
+    wanted = _by_name(shapes)
+    with _reading(path), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+        arguments = ocp.args.PyTreeRestore(wanted, restore_args=jax.tree.map(destination, wanted))
+        arrays = reader.restore(path.resolve() / item, arguments)
+    return jax.tree.unflatten(jax.tree.structure(shapes), [arrays[name] for name in wanted])
+
+
+def open_checkpoint(path: Path) -> StoredModel:
+    with _reading(path):
+        stored = json.loads((path / "model" / "metadata").read_bytes())
+        require_format(stored["format_version"], FORMAT_VERSION, path)
+        description = _Description.model_validate(stored)
+
+    def read_weights() -> NamedArrays:
+        weights = restore(path, "weights", Network(description.config).shapes)
+        while weights:
+            yield weights.popitem()
+
+    return StoredModel(
+        name=f"{path.resolve().parent.name}/{path.resolve().name}",
+        config=description.config,
+        vocabulary=PieceVocabulary(description.tokenizer_json) if description.tokenizer_json else ByteVocabulary(),
+        noise=description.history[-1].noise,
+        step=description.history[-1].step,
+        history=tuple(description.history),
+        read_weights=read_weights,
+    )
+
+
+class CheckpointWriter:
+    """Saves in the background. Old checkpoints go only once a newer one is whole. Hold the folder's lock."""
+
+    def __init__(
+        self, folder: Path, config: T5Config, vocabulary: Vocabulary, *, keep: int | None, keep_period: int | None
+    ) -> None:
+        self._folder = folder
+        self._config = config
+        self._tokenizer_json = vocabulary.tokenizer_json if isinstance(vocabulary, PieceVocabulary) else None
+        self._keep = keep
+        self._keep_period = keep_period
+        self._pending: Path | None = None
+        handlers = ocp.DefaultCheckpointHandlerRegistry()
+        for item in ("weights", "optimizer"):
+            # Compression would take most of a save's time, to shrink float32 weights by a fifteenth.
+            handlers.add(item, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_compression=False))
+        handlers.add("model", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
+        self._checkpointer = ocp.AsyncCheckpointer(
+            ocp.CompositeCheckpointHandler(handler_registry=handlers),
+            # Otherwise a failure to make the folder leaves every writer waiting for it.
+            async_options=ocp.options.AsyncOptions(create_directories_asynchronously=False),
+        )
+        self._remove_unfinished()
+
+    def save(self, weights: Any, optimizer: Any, history: Sequence[RunRecord]) -> None:
+        """Returns once the arrays are copied off the devices."""
+        self.wait()
+        description = _Description(config=self._config, tokenizer_json=self._tokenizer_json, history=list(history))
+        self._pending = self._folder / f"checkpoint_{history[-1].step}"
+        items = ocp.args.Composite(
+            weights=ocp.args.PyTreeSave(_by_name(weights)),
+            optimizer=ocp.args.PyTreeSave(_by_name(optimizer)),
+            model=ocp.args.JsonSave(description.model_dump(mode="json")),
+        )
+        with self._saving():
+            self._checkpointer.save(self._pending.resolve(), args=items)
+
+    def poll(self) -> None:
+        """Reports a failed save or tidies up after a finished one, without blocking."""
+        if self._pending:
+            with self._saving():
+                self._checkpointer.check_for_errors()
+            if self._pending.exists():
+                self.wait()
+
+    def wait(self) -> None:
+        if self._pending:
+            with self._saving():
+                self._checkpointer.wait_until_finished()
+            self._pending = None
+            self._remove_old()
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            failed, self._pending = self._pending, None
+            self._remove_unfinished()
+            cause = re.search("No space left on device|Disk quota exceeded|File too large", str(error))
+            raise UserError(
+                f"Could not write {failed}: {cause[0] if cause else first_line(error)}. Earlier checkpoints are "
+                "intact. Put that right, and the same command resumes."
+            ) from error
+
+    def _remove_old(self) -> None:
+        for step, path in list(checkpoints_in(self._folder).items())[: -self._keep if self._keep else 0]:
+            if not (self._keep_period and step % self._keep_period == 0):
+                path.rename(path.with_name(f"{path.name}.deleted-tmp"))  # A half-deleted one must not look whole.
+        self._remove_unfinished()
+
+    def _remove_unfinished(self) -> None:
+        for path in self._folder.iterdir():
+            if re.fullmatch(r"checkpoint_[0-9]+\.(orbax-checkpoint|deleted)-tmp", path.name):
+                shutil.rmtree(path, ignore_errors=True)

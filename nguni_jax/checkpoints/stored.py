@@ -1,0 +1,59 @@
+"""What is known of a stored model, whatever its format."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from nguni_jax.data.noise import NoiseScheme
+from nguni_jax.data.vocabularies import Vocabulary
+from nguni_jax.models.t5 import T5Config
+
+NamedArrays = Iterator[tuple[str, np.ndarray]]
+
+
+class TextRecord(pydantic.BaseModel):
+    """One language's part in a run."""
+
+    title: str
+    licence: str
+    digest: str
+    tokens: int
+    tokens_trained: int
+    validation_loss: float | None = None
+
+
+class RunRecord(pydantic.BaseModel):
+    """How a run made a model: what a restart checks, and what the model card reports."""
+
+    base_model: str | None
+    """A hub id or a folder's name. None for random weights."""
+    base_revision: str | None = None
+    recipe: dict[str, Any]
+    dtype: str
+    noise: NoiseScheme
+    texts: dict[str, TextRecord]
+    first_step: int
+    step: int
+    last_step: int
+    extensions: list[tuple[int, int]] = []
+    """For each time the run was made longer: the step it had reached, and its last step until then."""
+    validation_step: int | None = None
+    software: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StoredModel:
+    name: str
+    """Fit to publish: a hub id, or a folder's name without its path."""
+    revision: str | None = None
+    config: T5Config
+    vocabulary: Vocabulary
+    noise: NoiseScheme | None = None
+    step: int = 0
+    history: tuple[RunRecord, ...] = ()
+    """The runs of ours that made it, oldest first."""
+    read_weights: Callable[[], NamedArrays]
+    """Float32 weights under our names, one at a time so that a caller need not hold two copies."""

@@ -1,0 +1,31 @@
+"""Write a folder that Transformers loads."""
+
+import argparse
+import os
+from pathlib import Path
+
+from nguni_jax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run folder, a checkpoint, or a Hugging Face folder or id")
+    parser.add_argument("out_dir", metavar="OUT_DIR", type=Path, help="a new folder, or an untouched earlier export")
+    parser.add_argument("--push_to_hub", metavar="OWNER/NAME", help="also upload it to this repository")
+    parser.add_argument("--public", action="store_true", help="make a new repository public (it is private otherwise)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.public and not arguments.push_to_hub:
+        raise UserError("--public needs --push_to_hub OWNER/NAME.")
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # The accelerator may belong to the run being exported.
+
+    from nguni_jax import console
+    from nguni_jax.checkpoints.export import export, upload
+    from nguni_jax.checkpoints.loading import open_model
+
+    model, folder = open_model(arguments.model), arguments.out_dir.expanduser()
+    export(model, folder, title=arguments.push_to_hub)
+    console.say(f"Exported {model.name} to {folder}")
+    if arguments.push_to_hub:
+        console.say(f"Uploaded to {upload(folder, arguments.push_to_hub, public=arguments.public)}")
+    return 0

@@ -1,0 +1,49 @@
+"""Parses the command line, and turns faults into one message and an exit status."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from nguni_jax import __version__
+from nguni_jax.cli import export, gin_flags, train
+from nguni_jax.errors import UserError
+
+_COMMANDS = {"train": train, "export": export}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="t5x", description="Adapt ByT5 to the Nguni languages, and export it.")
+    parser.add_argument("--version", action="version", version=f"nguni-jax {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _set_up_libraries() -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")  # JAX would leave a quarter of a GPU unused.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if not os.environ.get("NGUNI_DEBUG"):
+        # Orbax logs tracebacks for the failures that it then raises, and that we report.
+        for name in ("absl", "asyncio"):
+            logging.getLogger(name).addFilter(lambda _: False)
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    arguments = _parser().parse_args(gin_flags.rewrite(sys.argv[1:] if argv is None else argv))
+    _set_up_libraries()
+    try:
+        sys.exit(arguments.run(arguments))
+    except (UserError, OSError) as error:
+        if os.environ.get("NGUNI_DEBUG"):
+            raise
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""From files to batches: readers, corpora, the token cache, sampling and noise."""

@@ -1,0 +1,41 @@
+"""What the trainer takes: rows of token ids, under the feature names of SeqIO's converters."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from nguni_jax.data.vocabularies import PAD_ID
+
+Batch = dict[str, np.ndarray]
+"""Arrays whose first axis is the row. A row of zeros is padding, and adds nothing to any loss."""
+
+
+class Examples(Protocol):
+    def training_batch(self, step: int) -> Batch:
+        """The examples of the update that follows `step` updates: a pure function of the step."""
+
+    def validation_sets(self) -> Mapping[str, Batch]:
+        """Every validation example, by task name."""
+
+
+def text_to_text_batch(inputs: np.ndarray, targets: np.ndarray) -> Batch:
+    """One example to a row. Segment ids, and so attention masks, are there only if an input is padded."""
+    batch = {
+        "encoder_input_tokens": inputs,
+        "decoder_input_tokens": np.pad(targets[:, :-1], ((0, 0), (1, 0))),
+        "decoder_target_tokens": targets,
+        "decoder_loss_weights": (targets != PAD_ID).astype(np.int32),
+    }
+    if (inputs[:, -1] == PAD_ID).any():
+        batch["encoder_segment_ids"] = (inputs != PAD_ID).astype(np.int32)
+        batch["decoder_segment_ids"] = batch["decoder_loss_weights"]
+    return batch
+
+
+def row_count(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def pad_rows(batch: Batch, rows: int) -> Batch:
+    return {name: np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1)) for name, x in batch.items()}

@@ -1,0 +1,100 @@
+"""The token cache: a source's text, tokenised once into two memory-mapped streams."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from nguni_jax import console
+from nguni_jax.data.sources import TextSource
+from nguni_jax.data.vocabularies import Vocabulary
+from nguni_jax.errors import UserError
+from nguni_jax.storage import cache_dir, replacing_folder, sha256, writing
+
+_VERSION = 1  # Part of the key. Raise it when the same files would give other tokens.
+_SPLITS = ("train", "validation")
+_SMALL_CORPUS_DOCUMENTS = 1000
+_CHUNK_CHARACTERS = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class TokenStreams:
+    train: np.ndarray
+    validation: np.ndarray
+    digest: str
+    """Of the tokens, so it survives moving, splitting or recompressing the files."""
+
+
+def prepare(name: str, source: TextSource, vocabulary: Vocabulary) -> TokenStreams:
+    """Opens a source's tokens, first building them if no job has."""
+    key = hashlib.sha256(json.dumps([_VERSION, source.fingerprint(), vocabulary.fingerprint]).encode()).hexdigest()
+    folder = cache_dir() / "tokens" / key[:32]
+    if streams := _open(folder, vocabulary):
+        return streams
+    with writing(folder), filelock.FileLock(folder.with_suffix(".lock")):
+        if not _open(folder, vocabulary):
+            for abandoned in folder.parent.glob(f".{folder.name}.*"):
+                shutil.rmtree(abandoned)
+            with replacing_folder(folder) as partial:
+                _build(name, source, vocabulary, partial)
+    streams = _open(folder, vocabulary)
+    assert streams is not None
+    return streams
+
+
+def _open(folder: Path, vocabulary: Vocabulary) -> TokenStreams | None:
+    """The streams in `folder`, or None if they are missing or cut short."""
+    try:
+        index = json.loads((folder / "index.json").read_text())
+        dtype = np.dtype(vocabulary.storage_dtype)
+        train, validation = (
+            np.memmap(folder / split, dtype, "r", shape=index[split]) if index[split] else np.empty(0, dtype)
+            for split in _SPLITS
+        )
+    except (FileNotFoundError, ValueError):
+        return None
+    return TokenStreams(train=np.asarray(train), validation=np.asarray(validation), digest=index["digest"])
+
+
+def _chunks(documents: Iterable[str]) -> Iterator[list[str]]:
+    chunk: list[str] = []
+    characters = 0
+    for document in documents:
+        chunk.append(document)
+        characters += len(document)
+        if characters >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, characters = [], 0
+    yield chunk
+
+
+def _build(name: str, source: TextSource, vocabulary: Vocabulary, folder: Path) -> None:
+    documents = source.documents()
+    head = list(itertools.islice(documents, _SMALL_CORPUS_DOCUMENTS))
+    if not head:
+        raise UserError(f"The corpus for {name} ({source.title}) holds no text.")
+    one_in = 10 if len(head) < _SMALL_CORPUS_DOCUMENTS else 100
+
+    console.say(f"Preparing {name} from {source.title}")
+    tokens = dict.fromkeys(_SPLITS, 0)
+    with (folder / "train").open("wb") as train, (folder / "validation").open("wb") as validation:
+        with console.progress() as update:
+            for chunk in _chunks(itertools.chain(head, documents)):
+                # Its own text decides a document's split, so neither order nor duplicates can leak it into training.
+                parts: tuple[list[str], list[str]] = ([], [])
+                for document in chunk:
+                    parts[zlib.crc32(document.encode()) % one_in == 0].append(document)
+                for split, file, part in zip(_SPLITS, (train, validation), parts, strict=True):
+                    ids = vocabulary.encode_joined(part)
+                    file.write(ids.data)
+                    tokens[split] += len(ids)
+                update(0, f"{name}: {sum(tokens.values()):,} tokens so far")
+    digest = hashlib.sha256("".join(sha256(folder / split) for split in _SPLITS).encode()).hexdigest()
+    (folder / "index.json").write_text(json.dumps({**tokens, "digest": digest}))

@@ -1,0 +1,110 @@
+"""Opens users' files, compressed or not, as lines of UTF-8 text."""
+
+import bz2
+import contextlib
+import dataclasses
+import functools
+import glob
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from backports import zstd
+
+from nguni_jax.errors import UserError, first_line
+
+MAX_LINE_CHARACTERS = 50_000_000
+
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
+_READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError, zipfile.BadZipFile)
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    """A file on disk, or one member of a zip archive."""
+
+    path: Path
+    member: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.member})" if self.member else str(self.path)
+
+    @property
+    def _name(self) -> PurePosixPath:
+        return PurePosixPath((self.member or self.path.name).lower())
+
+    @property
+    def format(self) -> str:
+        """The suffix under any compression: `.jsonl` for `A.JSONL.gz`."""
+        return (self._name.with_suffix("") if self._name.suffix in _DECOMPRESSORS else self._name).suffix
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The decompressed bytes."""
+        try:
+            with contextlib.ExitStack() as stack:
+                stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
+                if self.member:
+                    stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(self.member))
+                if decompress := _DECOMPRESSORS.get(self._name.suffix):
+                    stream = stack.enter_context(decompress(stream))
+                yield stream
+        except _READ_ERRORS as error:
+            raise UserError(f"Could not read {self}: {first_line(error)}.") from error
+
+    def lines(self) -> Iterator[str]:
+        """Lines that end in LF whatever the file uses, without a byte-order mark."""
+        with self.open() as stream:
+            # Bad bytes become surrogates, which `encode` refuses below, where their line is known.
+            text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+            for number, line in enumerate(iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
+                try:
+                    line.encode()
+                except UnicodeEncodeError:
+                    raise UserError(f"{self}, line {number}, is not UTF-8 text. Save the file as UTF-8.") from None
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise UserError(f"{self}, line {number}, is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
+                yield line
+
+
+def archive_members(archive: Path) -> list[str]:
+    """The files in a zip archive, less the hidden ones that macOS adds."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            names = [member.filename for member in opened.infolist() if not member.is_dir()]
+    except _READ_ERRORS as error:
+        raise UserError(f"Could not read {archive}: {first_line(error)}.") from error
+    return [name for name in names if not PurePosixPath(name).name.startswith(".")]
+
+
+def find_files(patterns: Sequence[str]) -> list[File]:
+    """The files that paths or globs name, each once and in a stable order."""
+    found: dict[Path, Path] = {}
+    for pattern in patterns:
+        literal = Path(pattern).expanduser()
+        if literal.is_dir():
+            raise UserError(f"{pattern} is a folder. Name its files, as in '{literal / '*.txt'}'.")
+        matches = [literal] if literal.exists() else map(Path, glob.glob(str(literal), recursive=True))  # noqa: PTH207
+        paths = sorted(path for path in matches if path.is_file())
+        if not paths:
+            raise UserError(f"No file matches {pattern}.")
+        for path in paths:
+            found.setdefault(path.resolve(), path)
+    return [_only_member(path) if path.suffix.lower() == ".zip" else File(path) for path in found.values()]
+
+
+def _only_member(archive: Path) -> File:
+    members = archive_members(archive)
+    if len(members) != 1:
+        raise UserError(f"{archive} holds {len(members)} files. Unpack it, and name those to use.")
+    return File(archive, members[0])

@@ -1,0 +1,54 @@
+"""Which text the n-th example of a run holds. Nothing here has state, so resuming needs only the step."""
+
+import functools
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+_SHARE_RESOLUTION = 1 << 24
+
+
+def sampling_shares(sizes: Sequence[int], alpha: float) -> np.ndarray:
+    weights = np.asarray(sizes, np.float64) ** alpha
+    return weights / weights.sum()
+
+
+def examples_drawn(total: int, shares: np.ndarray) -> list[int]:
+    """How many of a run's first `total` examples come from each source.
+
+    Each source in turn takes its share of what the earlier ones left, rounded down. No count falls as `total`
+    grows, so the shares hold to within a few examples over any stretch of the run.
+    """
+    counts = []
+    for share, remaining in zip(shares, np.cumsum(shares[::-1])[::-1], strict=True):
+        counts.append(total * round(share / remaining * _SHARE_RESOLUTION) // _SHARE_RESOLUTION)
+        total -= counts[-1]
+    return counts
+
+
+class Windows:
+    """An endless series of equal windows on a token stream. Each epoch cuts at new places and in a new order."""
+
+    def __init__(self, stream: np.ndarray, length: int, seed: int, name: str) -> None:
+        self.per_epoch = len(stream) // length
+        self._stream = stream
+        self._length = length
+        self._seed = (seed, zlib.crc32(name.encode()))
+        self._starts = functools.lru_cache(maxsize=2)(self._draw_starts)
+
+    def _draw_starts(self, epoch: int) -> np.ndarray:
+        random = np.random.default_rng([*self._seed, epoch])
+        return random.integers(len(self._stream)) + random.permutation(self.per_epoch) * self._length
+
+    def between(self, first: int, stop: int) -> Int[np.ndarray, "windows length"]:
+        places = (divmod(number, self.per_epoch) for number in range(first, stop))
+        starts = np.array([self._starts(epoch)[slot] for epoch, slot in places], np.int64)
+        return self._stream.take(starts[:, None] + np.arange(self._length), mode="wrap")
+
+
+def cut_into_windows(stream: np.ndarray, length: int) -> Int[np.ndarray, "windows length"]:
+    """Whole windows in order. A stream shorter than one becomes a single short window, if it can be corrupted."""
+    length = max(2, min(length, len(stream)))
+    return stream[: len(stream) // length * length].reshape(-1, length)

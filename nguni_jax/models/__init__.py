@@ -1,0 +1,1 @@
+"""The networks, in Flax. They know nothing of files, meshes or optimizers."""

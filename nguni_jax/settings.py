@@ -1,0 +1,81 @@
+"""Every setting of a run. Each field is the gin macro of the same name in capitals."""
+
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from nguni_jax.data.noise import SchemeName
+
+MAX_LENGTH = 16_384
+
+Text = Annotated[str, Field(min_length=1)]
+Language = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+Length = Annotated[int, Field(gt=0, le=MAX_LENGTH)]
+
+
+class Recipe(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """The settings that decide the weights. A run resumes only if they are unchanged."""
+
+    initial_checkpoint_path: Text | None = None
+    from_scratch: bool = False
+    mixture_or_task_name: Text
+    task_feature_lengths: Annotated[dict[Literal["inputs", "targets"], Length], Field(min_length=2)]
+    sampling_alpha: Annotated[float, Field(ge=0, le=1)] | None = None
+    noise_scheme: SchemeName | None = None
+    noise_density: Annotated[float, Field(gt=0, lt=1)] | None = None
+    mean_noise_span_length: Annotated[float, Field(ge=1)] | None = None
+    batch_size: Annotated[int, Field(gt=0, le=65_536)]
+    optimizer: Literal["adamw", "adafactor", "t5x_adafactor"] = "adamw"
+    learning_rate: NonNegativeFloat
+    warmup_steps: NonNegativeInt = 0
+    schedule: Literal["linear", "constant", "rsqrt"] = "linear"
+    weight_decay: NonNegativeFloat = 0.0
+    max_gradient_norm: PositiveFloat | None = 1.0
+    z_loss: NonNegativeFloat = 0.0
+    dropout_rate: Annotated[float, Field(ge=0, lt=1)] | None = None
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    random_seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+
+class Settings(Recipe, frozen=True):
+    model_dir: Text
+
+    # A restart compares the text itself and the last step, however these spell them.
+    corpus: Annotated[dict[Language, Text | Annotated[list[Text], Field(min_length=1)]], Field(min_length=1)] | None = (
+        None
+    )
+    corpus_column: Text = "text"
+    corpus_licence: Text = "not stated"
+    train_steps: NonNegativeInt | None = None
+    train_steps_relative: NonNegativeInt | None = None
+    epochs: PositiveFloat | None = None
+
+    log_period: PositiveInt = 1
+    eval_period: NonNegativeInt = 1000
+    eval_examples: PositiveInt = 256
+    save_period: PositiveInt = 1000
+    save_minutes: PositiveFloat = 30.0
+    keep_checkpoints: PositiveInt | None = 3
+    keep_period: PositiveInt | None = None
+
+    sharding: Literal["auto", "data", "full"] = "auto"
+    num_microbatches: PositiveInt | None = None
+    remat: Literal["auto", "none", "minimal", "full"] = "auto"
+    device_memory_gb: PositiveFloat | None = None
+    fused_attention: bool = True
+
+    architecture: dict[str, Any] = {}
+    """The `network.T5Config` bindings, for a model that starts from no checkpoint."""
+
+    def recipe(self) -> dict[str, Any]:
+        return {name.upper(): getattr(self, name) for name in Recipe.model_fields}
+
+    def as_gin(self) -> str:
+        """A gin file that repeats the run."""
+        lines = [f"{macro} = {getattr(self, macro.lower())!r}" for macro in MACROS]
+        lines += [f"network.T5Config.{name} = {value!r}" for name, value in self.architecture.items()]
+        return "\n".join(lines) + "\n"
+
+
+MACROS = [name.upper() for name in Settings.model_fields if name != "architecture"]

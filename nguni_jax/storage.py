@@ -1,0 +1,73 @@
+"""Where files are kept, and how to write them so that a crash leaves nothing half done."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from nguni_jax.errors import UserError
+
+
+def _folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or platformdirs.user_cache_path("nguni-jax") / default).expanduser()
+
+
+def data_dir() -> Path:
+    """Downloads, as OWNER/REPO/path. It may be read-only."""
+    return _folder("NGUNI_DATA_DIR", "data")
+
+
+def cache_dir() -> Path:
+    """Tokenised text and compiled programs, all of which can be made again."""
+    return _folder("NGUNI_CACHE_DIR", "cache")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names the destination when a write fails, which the error for a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Could not write {path}: {error.strerror or error}.") from error
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Gives a file new contents, whole or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        partial.write_text(text, encoding="utf-8")
+        _flush(partial)
+        partial.replace(path)
+
+
+@contextlib.contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder that takes the place of `folder` if the block succeeds."""
+    partial, replaced = (folder.with_name(f".{folder.name}.{os.getpid()}.{role}") for role in ("partial", "replaced"))
+    with writing(folder):
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        try:
+            yield partial
+            for path in partial.iterdir():
+                _flush(path)
+            if folder.exists():
+                folder.rename(replaced)
+            partial.rename(folder)
+            shutil.rmtree(replaced, ignore_errors=True)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)

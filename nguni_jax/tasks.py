@@ -1,0 +1,103 @@
+"""Importing this module registers the catalogue's tasks and mixtures with SeqIO.
+
+The Tasks read the same token cache and call the same noise as `t5x train`, which goes to both directly and so
+never waits for TensorFlow. Nothing is downloaded or prepared until a Task is read.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import seqio
+import tensorflow as tf
+
+from nguni_jax import catalogue
+from nguni_jax.data.cache import TokenStreams
+from nguni_jax.data.corpus import Corpus
+from nguni_jax.data.noise import NoiseScheme, noise_scheme
+from nguni_jax.data.sampling import cut_into_windows
+from nguni_jax.data.vocabularies import ByteVocabulary
+
+_BLOCK_TOKENS = 1 << 16
+
+
+class _CachedText(seqio.DataSource):
+    """A language's tokens, in blocks. Each host takes its own stretch, so one file feeds any number."""
+
+    def __init__(self, streams: Callable[[], TokenStreams]) -> None:
+        super().__init__(splits=("train", "validation"), caching_permitted=False)
+        self.streams = streams
+
+    @property
+    def supports_arbitrary_sharding(self) -> bool:
+        return True
+
+    def list_shards(self, split: str) -> Sequence[str]:
+        return [split]
+
+    def get_dataset(
+        self,
+        split: str = "train",
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        **_: object,
+    ) -> tf.data.Dataset:
+        tokens = getattr(self.streams(), split)
+        if shard_info:
+            tokens = np.array_split(tokens, shard_info.num_shards)[shard_info.index]
+        blocks = np.array_split(tokens, max(1, len(tokens) // _BLOCK_TOKENS))
+        order = tf.data.Dataset.range(len(blocks))
+        if shuffle:
+            order = order.shuffle(len(blocks), seed)
+        return order.map(lambda i: {"tokens": tf.numpy_function(lambda i: blocks[i].astype(np.int32), [i], tf.int32)})
+
+
+def _span_corruption(
+    dataset: tf.data.Dataset, sequence_length: Mapping[str, int], noise: NoiseScheme
+) -> tf.data.Dataset:
+    window = noise.window(sequence_length)
+
+    def corrupt(tokens: np.ndarray, seed: np.ndarray) -> Sequence[np.ndarray]:
+        random = np.random.default_rng(seed.astype(np.uint32))
+        spare = len(tokens) % window if len(tokens) > window else 0
+        text = cut_into_windows(tokens[random.integers(spare + 1) :], window)
+        return noise.corrupt(text, random) if len(text) else [np.empty((0, 0), np.int32)] * 2
+
+    @seqio.map_over_dataset(num_seeds=1)
+    def corrupt_block(block: Mapping[str, tf.Tensor], seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        inputs, targets = tf.numpy_function(corrupt, [block["tokens"], seed], [tf.int32, tf.int32], stateful=False)
+        return {"inputs": tf.ensure_shape(inputs, [None, None]), "targets": tf.ensure_shape(targets, [None, None])}
+
+    return corrupt_block(dataset).unbatch()
+
+
+def _register(corpus: Corpus) -> seqio.Mixture:
+    vocabulary = ByteVocabulary()
+    feature = seqio.Feature(seqio.ByteVocabulary())
+    tasks = []
+    for language in corpus.sources:
+        streams = functools.cache(functools.partial(corpus.prepare_language, language, vocabulary))
+        seqio.TaskRegistry.remove(corpus.task_name(language))
+        tasks.append(
+            seqio.TaskRegistry.add(
+                corpus.task_name(language),
+                source=_CachedText(streams),
+                preprocessors=[functools.partial(_span_corruption, noise=noise_scheme(vocabulary))],
+                output_features={"inputs": feature, "targets": feature},
+                shuffle_buffer_size=10_000,
+            )
+        )
+    seqio.MixtureRegistry.remove(corpus.name)
+    return seqio.MixtureRegistry.add(
+        corpus.name, tasks, default_rate=lambda task: len(task.source.streams().train) ** corpus.alpha
+    )
+
+
+def use_corpus(files: Mapping[str, str | Sequence[str]], column: str = "text") -> seqio.Mixture:
+    """Registers the adaptation mixture again over your own files, given as for the CORPUS macro."""
+    return _register(catalogue.SPAN_CORRUPTION.with_files(files, column))
+
+
+for _corpus in catalogue.CORPORA:
+    _register(_corpus)

@@ -1,0 +1,79 @@
+"""Writes a run's metrics as JSON Lines and as TensorBoard events."""
+
+import json
+import struct
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from nguni_jax.storage import replace_text, writing
+
+
+def _append(path: Path, data: bytes) -> None:
+    with writing(path), path.open("ab") as file:
+        file.write(data)
+
+
+def _records_up_to(step: int, path: Path) -> Iterator[dict[str, Any]]:
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            record = json.loads(line)
+        except ValueError:  # The process died while writing it.
+            continue
+        if record["step"] <= step:
+            yield record
+
+
+class Logs:
+    """Opening at a step forgets what a killed run logged after it, so each step appears once."""
+
+    def __init__(self, folder: Path, resumed_step: int) -> None:
+        self._folder = folder
+        self._resumed_step = resumed_step
+        self._event_files: dict[str, Path] = {}
+        self.validation_step: int | None = None
+        self.validation_losses: dict[str, float] = {}
+        """The latest, by task."""
+        with writing(folder):
+            (folder / "training_eval").mkdir(exist_ok=True)
+        self._rewind("metrics.jsonl")
+        for record in self._rewind("training_eval/metrics.jsonl"):
+            self.validation_step, self.validation_losses[record["task"]] = record["step"], record["loss"]
+
+    def _rewind(self, name: str) -> list[dict[str, Any]]:
+        records = list(_records_up_to(self._resumed_step, self._folder / name))
+        replace_text(self._folder / name, "".join(json.dumps(record) + "\n" for record in records))
+        return records
+
+    def training(self, step: int, metrics: Mapping[str, float]) -> None:
+        _append(self._folder / "metrics.jsonl", f"{json.dumps({'step': step, **metrics})}\n".encode())
+        self._scalars("train", step, metrics)
+
+    def validation(self, step: int, losses: Mapping[str, float]) -> None:
+        self.validation_step, self.validation_losses = step, dict(losses)
+        lines = (json.dumps({"step": step, "task": task, "loss": loss}) + "\n" for task, loss in losses.items())
+        _append(self._folder / "training_eval" / "metrics.jsonl", "".join(lines).encode())
+        for task, loss in losses.items():
+            self._scalars(f"training_eval/{task}", step, {"loss": loss})
+
+    def _scalars(self, subfolder: str, step: int, values: Mapping[str, float]) -> None:
+        if subfolder not in self._event_files:
+            with writing(self._folder / subfolder):
+                (self._folder / subfolder).mkdir(exist_ok=True)
+            self._event_files[subfolder] = self._folder / subfolder / f"events.out.tfevents.{time.time():.6f}"
+            self._event(subfolder, file_version="brain.Event:2")
+            # TensorBoard drops earlier files' points from this step on.
+            self._event(subfolder, step=self._resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
+        self._event(subfolder, step=step, summary=summary)
+
+    def _event(self, subfolder: str, **fields: Any) -> None:
+        """One TFRecord, written here because tensorboardX's writer thread would hang on a full disk."""
+        data = Event(wall_time=time.time(), **fields).SerializeToString()
+        parts = struct.pack("<Q", len(data)), data
+        _append(self._event_files[subfolder], b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))

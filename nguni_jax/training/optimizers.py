@@ -1,0 +1,64 @@
+"""Optimizers and learning-rate schedules."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import optax
+
+from nguni_jax.models.network import Weights, is_stacked
+from nguni_jax.settings import Recipe
+
+
+def _per_matrix(transform: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Applies `transform` to each layer's matrix alone, so that stacking layers changes no statistic."""
+
+    def lift(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+        return jax.vmap(function) if is_stacked(name) else function
+
+    def init(weights: Any) -> dict[str, Any]:
+        return {name: lift(transform.init, name)(weight) for name, weight in weights.items()}
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Weights, dict[str, Any]]:
+        results = {name: lift(transform.update, name)(gradients[name], state[name], params[name]) for name in state}
+        return {name: update for name, (update, _) in results.items()}, {
+            name: new for name, (_, new) in results.items()
+        }
+
+    return optax.GradientTransformation(init, update)
+
+
+def _decays(weights: Any) -> dict[str, bool]:
+    """Norms and biases are exempt, as in the Transformers Trainer."""
+    return {name: "norm" not in name and "bias" not in name for name in weights}
+
+
+def make_optimizer(recipe: Recipe) -> optax.GradientTransformation:
+    """Turns gradients into a direction. The step multiplies that by the learning rate, which is not compiled in."""
+    if recipe.optimizer == "adamw":
+        scale = optax.scale_by_adam(eps=1e-8)
+    elif recipe.optimizer == "adafactor":  # The Trainer's: it factors every matrix, and ignores the weights' size.
+        scale = _per_matrix(
+            optax.chain(optax.scale_by_factored_rms(min_dim_size_to_factor=0), optax.clip_by_block_rms(1))
+        )
+    else:
+        parts = optax.scale_by_factored_rms(), optax.clip_by_block_rms(1), optax.scale_by_param_block_rms()
+        scale = _per_matrix(optax.chain(*parts))
+    return optax.named_chain(
+        ("clip", optax.clip_by_global_norm(recipe.max_gradient_norm) if recipe.max_gradient_norm else optax.identity()),
+        ("scale", scale),
+        ("decay", optax.add_decayed_weights(recipe.weight_decay, _decays) if recipe.weight_decay else optax.identity()),
+    )
+
+
+def learning_rate(recipe: Recipe, done: int, total: int) -> float:
+    """The rate of the update that follows `done` of a run's `total`. Warm-up starts from 0, as in Transformers."""
+    warmup = recipe.warmup_steps
+    if done < warmup:
+        return recipe.learning_rate * done / warmup
+    if recipe.schedule == "linear":
+        return recipe.learning_rate * (total - done) / (total - warmup)
+    if recipe.schedule == "rsqrt":
+        return recipe.learning_rate * math.sqrt(max(warmup, 1) / max(done, 1))
+    return recipe.learning_rate

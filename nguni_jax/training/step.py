@@ -1,0 +1,125 @@
+"""The compiled programs: one update of the weights, and one pass of validation."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+
+from nguni_jax import devices, sharding
+from nguni_jax.checkpoints.stored import NamedArrays
+from nguni_jax.data.batches import Batch, pad_rows, row_count
+from nguni_jax.models.dropout import Dropout, row_keys
+from nguni_jax.models.layers import Compute
+from nguni_jax.models.network import Network, Weights
+from nguni_jax.training.objectives import Objective
+
+DeviceBatch = Mapping[str, jax.Array]
+
+
+class TrainState(NamedTuple):
+    weights: Weights
+    optimizer: Any
+
+
+class StepMetrics(NamedTuple):
+    loss: jax.Array
+    gradient_norm: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """A model, an objective and an optimizer, laid out on a mesh."""
+
+    network: Network
+    objective: Objective
+    optimizer: optax.GradientTransformation
+    dropout_rate: float
+    mesh: Mesh
+    compute: Compute
+    microbatches: int = 1
+
+    @functools.cached_property
+    def state_shapes(self) -> TrainState:
+        shapes = self.network.shapes
+        return sharding.shard_state(self.mesh, TrainState(shapes, jax.eval_shape(self.optimizer.init, shapes)))
+
+    def random_state(self, seed: int) -> TrainState:
+        shardings = sharding.shardings_of(self.state_shapes.weights)
+        return self._with_optimizer(jax.jit(self.network.random_weights, out_shardings=shardings)(seed))
+
+    def state_from(self, weights: NamedArrays) -> TrainState:
+        shapes = self.state_shapes.weights
+        return self._with_optimizer({name: jax.device_put(array, shapes[name].sharding) for name, array in weights})
+
+    def _with_optimizer(self, weights: Weights) -> TrainState:
+        shardings = sharding.shardings_of(self.state_shapes.optimizer)
+        return TrainState(weights, jax.jit(self.optimizer.init, out_shardings=shardings)(weights))
+
+    def rows_per_device(self, batch_size: int) -> int:
+        """In one microbatch."""
+        return math.ceil(batch_size / (self.microbatches * self.mesh.size))
+
+    def put(self, batch: Batch, seed: int, step: int) -> DeviceBatch:
+        """Adds dropout keys, pads with empty rows, and lays the batch out as [microbatch, row, ...] on the devices."""
+        count = row_count(batch)
+        rows = self.rows_per_device(count) * self.mesh.size
+        padded = pad_rows(batch | {"dropout_keys": row_keys(seed, step, count)}, self.microbatches * rows)
+        split = {name: x.reshape(self.microbatches, rows, *x.shape[1:]) for name, x in padded.items()}
+        return jax.device_put(split, sharding.by_row(self.mesh, axis=1))
+
+    def _loss(self, weights: Weights, batch: DeviceBatch, dropout: Dropout) -> tuple[jax.Array, jax.Array]:
+        compute = dataclasses.replace(self.compute, place=functools.partial(sharding.keep_by_row, self.mesh))
+        return self.objective.loss(self.network.bind(weights), batch, dropout, compute)
+
+    def loss_and_gradients(self, weights: Weights, batch: DeviceBatch) -> tuple[jax.Array, Weights]:
+        """Means over the whole batch."""
+        shardings = sharding.shardings_of(self.state_shapes.weights)
+        zeros = jax.lax.with_sharding_constraint(jax.tree.map(jnp.zeros_like, weights), shardings)
+        # Each layer adds its gradient straight into these. Returning it instead would hold a second copy of all.
+        sums = jax.tree.map(jax.new_ref, zeros)
+
+        def accumulate(_: None, rows: DeviceBatch) -> tuple[None, tuple[jax.Array, jax.Array]]:
+            dropout = Dropout(self.dropout_rate, rows["dropout_keys"])
+            loss, backward, weight = jax.vjp(lambda w: self._loss(w, rows, dropout), weights, has_aux=True)
+            backward.with_refs(sums)(jnp.ones_like(loss))
+            return None, (loss, weight)
+
+        _, (losses, loss_weights) = jax.lax.scan(accumulate, None, batch)
+        scale = 1 / jnp.maximum(loss_weights.sum(), 1)
+        return losses.sum() * scale, {name: jax.freeze(gradient) * scale for name, gradient in sums.items()}
+
+    @functools.cached_property
+    def step(self) -> jax.stages.Wrapped:
+        """`(state, batch, learning_rate) -> (state, metrics)`. It reuses the old state's memory."""
+
+        def train_step(state: TrainState, batch: DeviceBatch, rate: jax.Array) -> tuple[TrainState, StepMetrics]:
+            loss, gradients = self.loss_and_gradients(state.weights, batch)
+            directions, optimizer = self.optimizer.update(gradients, state.optimizer, state.weights)
+            weights = jax.tree.map(lambda weight, direction: weight - rate * direction, state.weights, directions)
+            return TrainState(weights, optimizer), StepMetrics(loss, optax.tree.norm(gradients))
+
+        shardings = sharding.shardings_of(self.state_shapes), sharding.replicated(self.mesh)
+        return jax.jit(
+            train_step, donate_argnums=0, out_shardings=shardings, compiler_options=devices.compiler_options()
+        )
+
+    @functools.cached_property
+    def _validation_step(self) -> jax.stages.Wrapped:
+        return jax.jit(functools.partial(self._loss, dropout=Dropout()), compiler_options=devices.compiler_options())
+
+    def validation_loss(self, weights: Weights, examples: Batch, batch_size: int) -> float:
+        """The mean over `examples`, without dropout, a microbatch at a time."""
+        rows = self.rows_per_device(batch_size) * self.mesh.size
+        sums = []
+        for start in range(0, row_count(examples), rows):
+            batch = pad_rows({name: x[start : start + rows] for name, x in examples.items()}, rows)
+            sums.append(self._validation_step(weights, jax.device_put(batch, sharding.by_row(self.mesh))))
+        loss, weight = np.sum(jax.device_get(sums), axis=0, dtype=np.float64)
+        return float(loss / weight)

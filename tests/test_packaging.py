@@ -1,0 +1,39 @@
+"""A built wheel is whole, by either route, and works away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests import support
+
+
+@pytest.mark.parametrize("route", [["--wheel"], []], ids=["directly", "through the sdist"])
+def test_the_wheel(route, tmp_path):
+    clutter = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
+    source = shutil.copytree(support.ROOT, tmp_path / "source", symlinks=True, ignore=clutter)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", *route], cwd=source, check=True, capture_output=True
+    )
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert {path.name for path in (tmp_path / "site").iterdir() if path.suffix != ".dist-info"} == {"nguni_jax"}
+    for top_level, installed in ("gin", "gin"), ("tasks", "catalogue"):
+        packed = support.snapshot(tmp_path / "site/nguni_jax" / installed)
+        assert sorted(packed.values()) == sorted(support.snapshot(source / top_level).values())
+
+    if not route:
+        (tmp_path / "tasks.py").write_text("raise SystemExit('the user's own tasks.py was imported')")
+        options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path / "site")}}
+        where = [sys.executable, "-c", "import nguni_jax; print(nguni_jax.__file__)"]
+        assert str(tmp_path) in subprocess.check_output(where, cwd=tmp_path, env=os.environ | options["env"], text=True)
+        support.command(support.SHORT_RUN, **options)
+        support.command("export runs/demo out", **options)
+        assert (tmp_path / "out/model.safetensors").exists()
+
+
+def test_the_lock_file_names_no_registry():
+    assert "://" not in (support.ROOT / "requirements.lock").read_text()

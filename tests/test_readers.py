@@ -1,0 +1,123 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import pyarrow
+import pytest
+from backports import zstd
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from nguni_jax.data import files
+from nguni_jax.data.sources import LocalText
+from nguni_jax.errors import UserError
+
+TEXTS = ['Molo, "mhlobo"; unjani?', "Sawubona\u2028mngane\x1ewami", "</s> <pad> \0 é"]
+PLAIN = "\n".join(TEXTS) + "\n"
+JSON_LINES = "".join(json.dumps({"id": i, "text": text}) + "\n" for i, text in enumerate(TEXTS))
+
+
+def table(separator=",", header=("id", "text"), texts=TEXTS):
+    out = io.StringIO()
+    csv.writer(out, delimiter=separator).writerows([header, *enumerate(texts)])
+    return out.getvalue()
+
+
+def zipped(members):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return out.getvalue()
+
+
+def as_parquet(**columns):
+    out = io.BytesIO()
+    parquet.write_table(pyarrow.table(columns), out)
+    return out.getvalue()
+
+
+def read(folder, name, content, column="text"):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(LocalText(title="", licence="", patterns=(str(folder / name),), column=column).documents())
+
+
+SAME = {
+    "plain.txt": PLAIN,
+    "no [suffix]": PLAIN,
+    "windows.TXT": "\ufeff" + PLAIN.replace("\n", " \r\n\r\n"),
+    "old-mac.txt": PLAIN.replace("\n", "\r"),
+    "a.txt.gz": gzip.compress(PLAIN.encode()),
+    "a.bz2": bz2.compress(PLAIN.encode()),
+    "a.JSONL.xz": lzma.compress(JSON_LINES.encode()),
+    "a.jsonl.zst": zstd.compress(JSON_LINES.encode()),
+    "a.zip": zipped({"a.csv": table(), "__MACOSX/._a.csv": "x"}),
+    "capitals.json": "\ufeff" + JSON_LINES.replace('"text"', '"Text"') + '\n{"text": null}\n',
+    "a.csv": table(),
+    "excel.csv": "\ufeffMy corpus;\r\n;\r\n" + table(";", ("ID", " Text ")) + ";\r\n\r\n",
+    "tabs.csv": table("\t"),
+    "a.tsv": table("\t"),
+    "joined.csv": table(texts=TEXTS[:1]) + table(texts=TEXTS[1:]),
+    "a.parquet": as_parquet(id=[1, 2, 3, 4], TEXT=[*TEXTS, None]),
+    "a.parquet.gz": gzip.compress(as_parquet(text=TEXTS)),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_every_form_gives_the_same_documents(name, tmp_path):
+    assert read(tmp_path, name, SAME[name]) == TEXTS
+
+
+REFUSED = {
+    "latin.txt": (b"one\ntwo\ncaf\xe9\n", "latin.txt, line 3, is not UTF-8"),
+    "wide.txt": (PLAIN.encode("utf-16"), "line 1, is not UTF-8"),
+    "cut.txt.gz": (SAME["a.txt.gz"][:-12], "Could not read .*cut.txt.gz"),
+    "cut.jsonl.zst": (SAME["a.jsonl.zst"][:-6], "Could not read .*cut.jsonl.zst"),
+    "cut.parquet": (SAME["a.parquet"][:-9], "Could not read .*cut.parquet"),
+    "broken.jsonl": (JSON_LINES + '{"text": "a\n', "line 4, is not a JSON object"),
+    "array.json": ('[{"text": "a"}]', "line 1, is not a JSON object"),
+    "other.jsonl": ('{"body": "a"}', "no columns named 'text'. It has: 'body'"),
+    "number.jsonl": ('{"text": 7}', "line 1: 'text' is not valid text"),
+    "half.jsonl": ('{"text": "\\ud83d"}', "line 1: 'text' is not valid text"),
+    "other.csv": (table(";", ("id", "body")), "no columns named 'text'. It has: 'id', 'body'"),
+    "twice.csv": ("text,Text\na,b\n", "2 columns named 'text'"),
+    "unquoted.csv": ('id,text\n1,"a\nb"\n2,c, d\n', "line 4, is malformed: it has 3 fields"),
+    "unclosed.csv": ('id,text\n1,a\n2,"b\n3,c\n', "line 3, is malformed"),
+    "two.zip": (zipped({"a.txt": "a", "b.txt": "b"}), "holds 2 files"),
+    "a.tar.gz": (gzip.compress(b"\0" * 512), "Unpack it"),
+    "a.docx": (zipped({"word/document.xml": ""}), "is a .docx file"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_bad_file_is_named_with_its_fault(name, tmp_path):
+    content, message = REFUSED[name]
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_another_column(tmp_path):
+    assert read(tmp_path, "a.csv", table(header=("id", "body")), column="body") == TEXTS
+
+
+def test_an_endless_line_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
+    with pytest.raises(UserError, match="line 2, is over the limit"):
+        read(tmp_path, "a.txt", "short\n" + "a" * 500)
+
+
+def test_globs_give_each_file_once_in_order(tmp_path):
+    for name in "b.txt", "a.txt":
+        (tmp_path / name).write_text(name)
+    found = files.find_files([str(tmp_path / "*.txt"), str(tmp_path / "a.txt")])
+    assert [file.path.name for file in found] == ["a.txt", "b.txt"]
+
+
+@given(st.lists(st.text("ab ,;|\t\"\n'é", min_size=1).map(str.strip).filter(bool)), st.sampled_from(",;\t|"))
+def test_any_text_survives_a_table(tmp_path_factory, texts, separator):
+    assert read(tmp_path_factory.getbasetemp(), "any.csv", table(separator, texts=texts)) == texts

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import warnings
 from pathlib import Path
 
 import jax
@@ -41,7 +42,9 @@ def compiler_options() -> dict[str, str]:
 
 
 def keep_compiled_programs() -> None:
-    if not jax.config.jax_compilation_cache_dir:
+    # An entry that a full disk or a kill cut short costs a compilation, and needs nothing from the user.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

@@ -83,7 +83,8 @@ def _macros() -> dict[str, Any]:
     """The values of our macros, in order of first definition. Any other must be used by some binding."""
     config = gin.config._CONFIG
     defined = [scope for scope, selector in config if selector == "gin.macro"]
-    used = {"/".join(reference.scopes) for reference in gin.config.iterate_references(config, to=gin.config.macro)}
+    references = gin.config.iterate_references(config)
+    used = {"/".join(reference.scopes) for reference in references if reference.selector == "gin.macro"}
     for name in used.difference(defined):
         raise UserError(f"%{name} is used but never set.{suggestion(name, defined)}")
     for name in defined:

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("NGUNI_DATA_DIR", "missing")).resolve()
+# conftest.py points NGUNI_DATA_DIR at an empty folder, which pytest's worker processes then inherit.
+DATA = Path(os.environ.setdefault("NGUNI_TEST_DATA_DIR", os.environ.get("NGUNI_DATA_DIR", "missing"))).resolve()
 ORACLE = Path(os.environ.get("NGUNI_ORACLE_DIR", DATA.parent / "oracles")).resolve() / "t5x_tiny"
 FEERSUM = DATA / "praekelt/feersum-lid-shared-task/data"
 
@@ -31,10 +32,10 @@ def argv(line, *arguments):
     return [sys.executable, "-m", "nguni_jax", *shlex.split(line), *map(str, arguments)]
 
 
-def command(line, *arguments, env=None, fails=False, **options):
+def command(line, *arguments, env=None, fails=False, wrapper=(), **options):
     """Runs `t5x` in a process of its own, and gives its output."""
     result = subprocess.run(
-        argv(line, *arguments), capture_output=True, text=True, env=os.environ | (env or {}), **options
+        [*wrapper, *argv(line, *arguments)], capture_output=True, text=True, env=os.environ | (env or {}), **options
     )
     assert bool(result.returncode) == fails, result.stderr
     assert "Traceback" not in result.stderr, result.stderr

@@ -100,7 +100,7 @@ CHECK_IN_VERSION_4 = """
 import sys, numpy, torch, transformers
 assert transformers.__version__.startswith("4.57")
 for folder in sys.argv[1:]:
-    inputs = transformers.AutoTokenizer.from_pretrained(folder)("Molo <extra_id_0> é", return_tensors="pt").input_ids
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)("Molo<extra_id_0> é", return_tensors="pt").input_ids
     logits = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)(inputs, labels=inputs).logits
     numpy.savez(f"{folder}.npz", inputs=inputs, logits=logits.detach())
 """
@@ -121,7 +121,7 @@ def test_exports_load_alike_in_transformers_4_and_5(hub_models, t5x, finished_ru
     for out, source in sources.items():
         model, old = support.torch_model(out), np.load(f"{out}.npz")
         support.assert_same_logits(source, model)
-        inputs = transformers.AutoTokenizer.from_pretrained(out)("Molo <extra_id_0> é", return_tensors="pt").input_ids
+        inputs = transformers.AutoTokenizer.from_pretrained(out)("Molo<extra_id_0> é", return_tensors="pt").input_ids
         assert old["inputs"].tolist() == inputs.tolist()
         assert support.relative_error(old["logits"], model(inputs, labels=inputs).logits.detach().numpy()) < 1e-5
         assert model.generation_config.max_length == 512

@@ -65,5 +65,5 @@ def test_span_lengths_are_those_of_a_uniform_split():
 
 
 def test_too_few_sentinels_is_refused():
-    with pytest.raises(UserError, match="134 sentinels.* has 125"):
+    with pytest.raises(UserError, match=r"133 sentinels.* has 125"):
         noise_scheme(ByteVocabulary(), "afribyt5").window({"inputs": 1024, "targets": 1024})

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -120,10 +119,10 @@ def test_a_truncated_checkpoint_is_named_and_nothing_is_touched(item, t5x, stopp
 def test_a_failed_save_keeps_the_earlier_checkpoints(t5x, stopped_run, finished_run):
     """A limit on file size fails writes as a full disk does, and needs no privileges."""
     before = support.snapshot(stopped_run / "checkpoint_8")
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))  # noqa: E731
-    output = support.command(SHORT_RUN, "--gin.KEEP_CHECKPOINTS=1", preexec_fn=limit, fails=True)
+    limited = ["sh", "-c", 'ulimit -f 60 && exec "$@"', "sh"]
+    output = support.command(SHORT_RUN, "--gin.KEEP_CHECKPOINTS=1", wrapper=limited, fails=True)
     assert output.splitlines()[-1].startswith("error: Could not write runs/demo/checkpoint_12: File too large")
-    assert sorted(path.name for path in stopped_run.glob("checkpoint*")) == ["checkpoint_4", "checkpoint_8"]
+    assert sorted(path.name for path in stopped_run.glob("checkpoint*[0-9]")) == ["checkpoint_4", "checkpoint_8"]
     assert support.snapshot(stopped_run / "checkpoint_8") == before
     t5x(SHORT_RUN)
     assert support.losses(stopped_run) == pytest.approx(support.losses(finished_run), rel=2e-5)

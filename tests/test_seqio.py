@@ -37,7 +37,6 @@ def test_the_mixture_feeds_t5xs_converter_at_alpha_shares(mixture):
     dataset = seqio.get_dataset(
         "nguni_span_corruption",
         LENGTHS,
-        "train",
         feature_converter=seqio.EncDecFeatureConverter(pack=True),
         shuffle=True,
         num_epochs=None,

@@ -160,7 +160,7 @@ def test_the_step_lowers_for_accelerators(platform):
     trainer = support.make_trainer(CONFIG, dropout_rate=0.1, compute=Compute(dtype="bfloat16", remat="minimal"))
     traced = trainer.step.trace(trainer.state_shapes, trainer.put(BATCH, 0, 0), 0.0)
     products = [
-        line for line in traced.lower(lowering_platforms=[platform]).as_text().splitlines() if "dot_general" in line
+        line for line in traced.lower(lowering_platforms=(platform,)).as_text().splitlines() if "dot_general" in line
     ]
     assert products
     assert all(line.count("xbf16>") == 2 for line in products)

@@ -111,7 +111,8 @@ def test_steps_count_from_the_initial_checkpoint(t5x, finished_run):
 
 def test_epochs_and_retention(t5x):
     t5x(
-        "train --gin_file=demo.gin --gin.EPOCHS=3.5 --gin.SAVE_MINUTES=1e-9 --gin.KEEP_CHECKPOINTS=2 --gin.KEEP_PERIOD=3"
+        "train --gin_file=demo.gin --gin.EPOCHS=3.5 --gin.SAVE_MINUTES=1e-9 --gin.KEEP_CHECKPOINTS=2",
+        "--gin.KEEP_PERIOD=3",
     )
     steps = sorted(int(path.name.removeprefix("checkpoint_")) for path in Path("runs/demo").glob("checkpoint*"))
     assert steps == [3, 6, 8, 9]  # The sample holds 40 examples, and a step takes 16.
@@ -159,7 +160,8 @@ def test_an_unknown_model_gets_one_message(tmp_path):
 
 
 def test_a_terminal_gets_a_bar_and_tensorflow_is_never_imported(tmp_path):
-    program = "import atexit, sys, nguni_jax.cli.main as m; atexit.register(lambda: print('TF', 'tensorflow' in sys.modules)); m.main()"
+    report = "atexit.register(lambda: print('TF', 'tensorflow' in sys.modules))"
+    program = f"import atexit, sys, nguni_jax.cli.main as m; {report}; m.main()"
     reader, terminal = pty.openpty()
     env = os.environ | {"TERM": "xterm", "COLUMNS": "120", "TTY_INTERACTIVE": "1"}
     with subprocess.Popen(

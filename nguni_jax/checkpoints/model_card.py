@@ -70,7 +70,7 @@ def model_card(model: StoredModel, title: str, history: Sequence[RunRecord]) -> 
         tags=[family.lower(), "nguni-jax"],
     )
     summary = (
-        f"A {family} model trained on unlabelled text by the method of {_PAPER}. Fine-tune it before using it for a task."
+        f"A {family} model trained on unlabelled text by the method of {_PAPER}. Fine-tune it for your task."
         if history
         else f"A {family} model converted from {_text(model.name)}, with no further training."
     )

@@ -52,9 +52,7 @@ def _reading(path: Path) -> Iterator[None]:
     except Exception as error:  # Orbax and TensorStore raise bare Exceptions among others.
         earlier = [other for other in checkpoints_in(path.parent).values() if other != path]
         advice = f" To go on from {earlier[-1].name}, move it out of that folder." if earlier else ""
-        raise UserError(
-            f"The checkpoint {path} is damaged or incomplete ({first_line(error)[:100]}). Nothing was changed.{advice}"
-        ) from error
+        raise UserError(f"The checkpoint {path} is damaged or incomplete. Nothing was changed.{advice}") from error
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

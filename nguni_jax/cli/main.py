@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from types import TracebackType
 from typing import NoReturn
 
 from nguni_jax import __version__
@@ -31,9 +32,20 @@ def _set_up_libraries() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if not os.environ.get("NGUNI_DEBUG"):
-        # Orbax logs tracebacks for the failures that it then raises, and that we report.
-        for name in ("absl", "asyncio"):
-            logging.getLogger(name).addFilter(lambda _: False)
+        _silence_repeated_failures()
+
+
+def _silence_repeated_failures() -> None:
+    """When a checkpoint fails we report it once. Orbax's abandoned reads and writes would each add a traceback."""
+
+    def show_unless_abandoned(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if str(error) != "Event loop is closed":
+            sys.__excepthook__(kind, error, trace)
+
+    sys.excepthook = show_unless_abandoned
+    sys.unraisablehook = lambda _: None
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(lambda _: False)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

@@ -84,17 +84,20 @@ def _build(name: str, source: TextSource, vocabulary: Vocabulary, folder: Path) 
 
     console.say(f"Preparing {name} from {source.title}")
     tokens = dict.fromkeys(_SPLITS, 0)
-    with (folder / "train").open("wb") as train, (folder / "validation").open("wb") as validation:
-        with console.progress() as update:
-            for chunk in _chunks(itertools.chain(head, documents)):
-                # Its own text decides a document's split, so neither order nor duplicates can leak it into training.
-                parts: tuple[list[str], list[str]] = ([], [])
-                for document in chunk:
-                    parts[zlib.crc32(document.encode()) % one_in == 0].append(document)
-                for split, file, part in zip(_SPLITS, (train, validation), parts, strict=True):
-                    ids = vocabulary.encode_joined(part)
-                    file.write(ids.data)
-                    tokens[split] += len(ids)
-                update(0, f"{name}: {sum(tokens.values()):,} tokens so far")
+    with (
+        (folder / "train").open("wb") as train,
+        (folder / "validation").open("wb") as validation,
+        console.progress() as update,
+    ):
+        for chunk in _chunks(itertools.chain(head, documents)):
+            # Its own text decides a document's split, so neither order nor duplicates can leak it into training.
+            parts: tuple[list[str], list[str]] = ([], [])
+            for document in chunk:
+                parts[zlib.crc32(document.encode()) % one_in == 0].append(document)
+            for split, file, part in zip(_SPLITS, (train, validation), parts, strict=True):
+                ids = vocabulary.encode_joined(part)
+                file.write(ids.data)
+                tokens[split] += len(ids)
+            update(0, f"{name}: {sum(tokens.values()):,} tokens so far")
     digest = hashlib.sha256("".join(sha256(folder / split) for split in _SPLITS).encode()).hexdigest()
     (folder / "index.json").write_text(json.dumps({**tokens, "digest": digest}))

@@ -1,5 +1,7 @@
 """A model as a flat dictionary of named weights, which is how optimizers and checkpoints see it."""
 
+from typing import Any
+
 import jax
 from flax import nnx, traverse_util
 
@@ -23,7 +25,7 @@ class Network:
     def __init__(self, config: T5Config) -> None:
         self.config = config
         self._graph, state = nnx.split(nnx.eval_shape(lambda: T5(config, nnx.Rngs(0))))
-        self.shapes: dict[str, jax.ShapeDtypeStruct] = _flatten(state)
+        self.shapes: dict[str, Any] = _flatten(state)  # Stand-ins for the weights, with no values.
 
     @property
     def parameter_count(self) -> int:

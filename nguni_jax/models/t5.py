@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -18,7 +19,7 @@ from nguni_jax.models.layers import Compute, Dense, RMSNorm, apply_kernel, scan_
 Hidden = Float[Array, "batch length width"]
 Tokens = Int[Array, "batch length"]
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": jax.nn.gelu,
     "exact_gelu": functools.partial(jax.nn.gelu, approximate=False),
     "relu": jax.nn.relu,

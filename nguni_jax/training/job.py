@@ -84,7 +84,7 @@ def plan_job(settings: Settings, folder: Path) -> Job:
         corpus,
         vocabulary,
         noise,
-        lengths=settings.task_feature_lengths,
+        lengths={str(feature): length for feature, length in settings.task_feature_lengths.items()},
         batch_size=settings.batch_size,
         seed=settings.random_seed,
         validation_examples=settings.eval_examples,

@@ -142,8 +142,9 @@ class _Loop:
         guessing = math.log(self.job.network.config.vocab_size)
         if self.job.initial and loss > guessing:
             console.warn(
-                f"The first loss, {loss:.2f}, is worse than uniform guessing ({guessing:.2f}). The likely cause is that "
-                f"{self.job.initial.name} was trained with other sentinels (see NOISE_SCHEME), or not on span corruption."
+                f"The first loss, {loss:.2f}, is worse than uniform guessing ({guessing:.2f}). The likely cause is "
+                f"that {self.job.initial.name} was trained with other sentinels (see NOISE_SCHEME), "
+                "or not on span corruption."
             )
 
     def _validation_is_due(self) -> bool:

@@ -85,15 +85,15 @@ class Trainer:
         # Each layer adds its gradient straight into these. Returning it instead would hold a second copy of all.
         sums = jax.tree.map(jax.new_ref, zeros)
 
-        def accumulate(_: None, rows: DeviceBatch) -> tuple[None, tuple[jax.Array, jax.Array]]:
+        def accumulate(_: None, rows: DeviceBatch) -> tuple[None, jax.Array]:
             dropout = Dropout(self.dropout_rate, rows["dropout_keys"])
             loss, backward, weight = jax.vjp(lambda w: self._loss(w, rows, dropout), weights, has_aux=True)
-            backward.with_refs(sums)(jnp.ones_like(loss))
-            return None, (loss, weight)
+            backward.with_refs(sums)(jnp.ones_like(loss))  # type: ignore[attr-defined]
+            return None, jnp.stack([loss, weight])
 
-        _, (losses, loss_weights) = jax.lax.scan(accumulate, None, batch)
-        scale = 1 / jnp.maximum(loss_weights.sum(), 1)
-        return losses.sum() * scale, {name: jax.freeze(gradient) * scale for name, gradient in sums.items()}
+        loss, weight = jax.lax.scan(accumulate, None, batch)[1].sum(axis=0)
+        scale = 1 / jnp.maximum(weight, 1)
+        return loss * scale, {name: jax.freeze(gradient) * scale for name, gradient in sums.items()}
 
     @functools.cached_property
     def step(self) -> jax.stages.Wrapped:
@@ -121,5 +121,5 @@ class Trainer:
         for start in range(0, row_count(examples), rows):
             batch = pad_rows({name: x[start : start + rows] for name, x in examples.items()}, rows)
             sums.append(self._validation_step(weights, jax.device_put(batch, sharding.by_row(self.mesh))))
-        loss, weight = np.sum(jax.device_get(sums), axis=0, dtype=np.float64)
+        loss, weight = np.array(jax.device_get(sums), np.float64).sum(axis=0)
         return float(loss / weight)

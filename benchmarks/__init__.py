@@ -1,0 +1,1 @@
+"""Timings beside the peers. docs/speed.md holds the results."""

@@ -1,0 +1,203 @@
+"""Times the denoising step beside Transformers, on the device present.
+
+    python -m benchmarks.denoising
+
+Both sides start from the same random weights and take the same batches, with dropout, clipping and the optimizer.
+Each runs in a process of its own, one after the other, so that it has the whole device. Nothing is downloaded.
+"""
+
+import argparse
+import dataclasses
+import multiprocessing
+import os
+import resource
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Result:
+    first_step: float
+    """Seconds, with compilation."""
+    step: float
+    peak_bytes: int
+    loss: float
+    """Of the first batch, without dropout."""
+    layout: str
+
+
+def _time_steps(take_step: Callable[[int], float], steps: int) -> tuple[float, float]:
+    """The first step's seconds, and the median once warm. Reading the loss waits for the device."""
+    seconds = []
+    for step in range(steps + 2):
+        start = time.perf_counter()
+        take_step(step)
+        seconds.append(time.perf_counter() - start)
+    return seconds[0], statistics.median(seconds[2:])
+
+
+def _peak_resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def _job(options: argparse.Namespace, folder: Path) -> Any:
+    from nguni_jax.gin_files import load_settings
+    from nguni_jax.training.job import plan_job
+
+    bindings = [f"BATCH_SIZE = {options.batch}", f"OPTIMIZER = '{options.optimizer}'", f"DTYPE = '{options.dtype}'"]
+    bindings += [f"DROPOUT_RATE = {options.dropout}", "MIXTURE_OR_TASK_NAME = 'demo_span_corruption'"]
+    settings = load_settings(["nguni_byt5.gin", f"byt5/{options.size}.gin"], bindings)
+    return settings, plan_job(settings, folder)
+
+
+def prepare(options: argparse.Namespace, folder: Path) -> tuple[argparse.Namespace, str, float, float]:
+    """Fills in the device's defaults, and writes the weights and batches that both sides read."""
+    import jax
+
+    from nguni_jax import devices
+    from nguni_jax.checkpoints.export import export
+    from nguni_jax.checkpoints.stored import StoredModel
+
+    defaults = ("small", 2, "adafactor") if devices.on_cpu() else ("large", 64, "adamw")
+    for name, default in zip(("size", "batch", "optimizer", "dtype"), (*defaults, devices.native_dtype()), strict=True):
+        setattr(options, name, getattr(options, name) or default)
+    _, job = _job(options, folder)
+    weights = jax.device_get(jax.jit(job.network.random_weights)(0))
+    config = job.network.config
+    model = StoredModel(name="random", config=config, vocabulary=job.vocabulary, read_weights=weights.items)
+    export(model, folder / "model")
+    for step in range(options.steps + 2):
+        np.savez(folder / f"{step}.npz", **job.examples.training_batch(step))
+    flops = options.batch * job.objective.work(config, job.examples.training_batch(0)).flops
+    return options, jax.devices()[0].device_kind, flops, devices.matrix_ceiling(options.dtype)
+
+
+def ours(options: argparse.Namespace, folder: Path) -> Result:
+    import jax
+
+    from nguni_jax.checkpoints.loading import open_model
+    from nguni_jax.training.fitting import fit_trainer
+
+    settings, job = _job(options, folder)
+    start = time.perf_counter()
+    trainer = fit_trainer(job.network, job.objective, settings, job.examples.training_batch(0))
+    compiling = time.perf_counter() - start
+    state = trainer.state_from(open_model(str(folder / "model")).read_weights())
+    loss = trainer.validation_loss(state.weights, job.examples.training_batch(0), options.batch)
+
+    def take_step(step: int) -> float:
+        nonlocal state
+        state, metrics = trainer.step(state, trainer.put(job.examples.training_batch(step), 0, step), 1e-5)
+        return float(metrics.loss)
+
+    first, step = _time_steps(take_step, options.steps)
+    peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use") or _peak_resident_bytes()
+    layout = f"{trainer.microbatches} x {trainer.rows_per_device(options.batch)} rows, remat {trainer.compute.remat}"
+    return Result(first_step=compiling + first, step=step, peak_bytes=peak, loss=loss, layout=layout)
+
+
+def peer(options: argparse.Namespace, folder: Path, compiled: bool, rows: int) -> Result | None:
+    """Transformers as its Trainer drives it, `rows` at a time. None if those do not fit."""
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = transformers.T5ForConditionalGeneration.from_pretrained(
+        folder / "model", dropout_rate=options.dropout, use_cache=False, attn_implementation="sdpa"
+    ).to(device)
+    forward = torch.compile(model) if compiled else model
+    if options.optimizer == "adamw":
+        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, weight_decay=0, fused=True)
+    else:
+        optimizer = transformers.Adafactor(model.parameters(), lr=1e-5, scale_parameter=False, relative_step=False)
+
+    def losses(network: Any, step: int) -> Any:
+        batch = np.load(folder / f"{step}.npz")
+        names = "encoder_input_tokens", "decoder_target_tokens"
+        for inputs, targets in zip(*(torch.tensor(batch[x]).long().to(device).split(rows) for x in names), strict=True):
+            with torch.autocast(device, torch.bfloat16, enabled=options.dtype == "bfloat16"):
+                loss = network(input_ids=inputs, labels=targets).loss
+            yield loss * len(inputs) / options.batch
+
+    def take_step(step: int) -> float:
+        total = 0
+        for loss in losses(forward, step):
+            loss.backward()
+            total += loss.detach()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return float(total)
+
+    try:
+        with torch.no_grad():
+            loss = float(sum(losses(model.eval(), 0)))
+        model.train()
+        first, step = _time_steps(take_step, options.steps)
+    except torch.OutOfMemoryError:
+        return None
+    peak = torch.cuda.max_memory_allocated() if device == "cuda" else _peak_resident_bytes()
+    return Result(
+        first_step=first, step=step, peak_bytes=peak, loss=loss, layout=f"{-(-options.batch // rows)} x {rows} rows"
+    )
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--size", help="of ByT5 (small on a CPU, else large)")
+    parser.add_argument("--batch", type=int, help="examples a step (2 on a CPU, else 64)")
+    parser.add_argument("--optimizer", choices=["adamw", "adafactor"], help="(adafactor on a CPU, else adamw)")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="(the trainer's default)")
+    parser.add_argument("--dropout", type=float, default=0.1)
+    parser.add_argument("--steps", type=int, default=3, help="timed, after two that warm up")
+    parser.add_argument("--peers", nargs="*", choices=["eager", "compiled"], default=["eager", "compiled"])
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        options, device, flops, ceiling = alone(prepare, parser.parse_args(), folder)
+        print(
+            f"ByT5-{options.size}, {options.batch} x 1024/189, {options.optimizer}, dropout {options.dropout}, "
+            f"{options.dtype}, on {device}. XLA's matrix ceiling is {ceiling / 1e9:,.0f} GFLOP/s.\n\n"
+            "| | s/step | Sequences/s | Our speed-up | Of ceiling | Peak GB | First step, s | Loss | Layout |\n"
+            + "|---" * 9
+            + "|"
+        )
+        our = alone(ours, options, folder)
+
+        def report(name: str, result: Result) -> None:
+            print(
+                f"| {name} | {result.step:.2f} | {options.batch / result.step:.2f} | {result.step / our.step:.2f}x "
+                f"| {flops / result.step / ceiling:.0%} | {result.peak_bytes / 1e9:.1f} | {result.first_step:.0f} "
+                f"| {result.loss:.4f} | {result.layout} |",
+                flush=True,
+            )
+            if abs(result.loss / our.loss - 1) > (1e-4 if options.dtype == "float32" else 1e-2):
+                raise SystemExit("The two sides do not compute the same loss.")
+
+        report("nguni-jax", our)
+        rows = min(options.batch, 16)
+        for mode in options.peers:
+            while rows and not (result := alone(peer, options, folder, mode == "compiled", rows)):
+                rows //= 2
+            if not rows:
+                raise SystemExit("Transformers does not fit on this device.")
+            report(f"Transformers, {mode}", result)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint benchmark lock
+.PHONY: demo test lint benchmark wheels lock
 
 demo: .venv/installed
 	rm -rf .venv/demo
@@ -20,6 +20,12 @@ lint: .venv/installed-for-tests
 benchmark: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.denoising
 	$(BIN)/python -m benchmarks.host
+
+# What benchmarks/gpu.sh needs beyond a usual JAX and PyTorch image with Python 3.12.
+wheels: .venv/installed
+	$(BIN)/pip download --quiet --constraint requirements.lock --no-deps --only-binary :all: --python-version 3.12 \
+		--dest .wheels annotated-types backports.zstd gin-config platformdirs pydantic pydantic-core tensorboardX \
+		typing-extensions typing-inspection
 
 # Needs uv. The result names versions only, so it installs from any index.
 lock:

@@ -168,6 +168,7 @@ def make_trainer(config, *, z_loss=0.0, dropout_rate=0.0, microbatches=1, comput
         network=Network(config),
         objective=TextToText(z_loss),
         optimizer=make_optimizer(Recipe.model_construct(**recipe)),
+        max_gradient_norm=recipe.get("max_gradient_norm", 1.0),
         dropout_rate=dropout_rate,
         mesh=sharding.make_mesh(fully_sharded=False),
         compute=compute or Compute(remat="minimal"),
@@ -178,7 +179,8 @@ def make_trainer(config, *, z_loss=0.0, dropout_rate=0.0, microbatches=1, comput
 def loss_and_gradients(trainer, weights, batch):
     import jax
 
-    return jax.device_get(jax.jit(trainer.loss_and_gradients)(weights, trainer.put(batch, seed=0, step=0)))
+    loss, gradients, weight = jax.device_get(jax.jit(trainer.sums)(weights, trainer.put(batch, seed=0, step=0)))
+    return loss / weight, {name: gradient / weight for name, gradient in gradients.items()}
 
 
 @contextlib.contextmanager

@@ -158,7 +158,7 @@ def test_a_device_that_cannot_hold_the_weights_is_told_so():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_lowers_for_accelerators(platform):
     trainer = support.make_trainer(CONFIG, dropout_rate=0.1, compute=Compute(dtype="bfloat16", remat="minimal"))
-    traced = trainer.step.trace(trainer.state_shapes, trainer.put(BATCH, 0, 0), 0.0)
+    traced = jax.jit(trainer.sums).trace(trainer.state_shapes.weights, trainer.put(BATCH, 0, 0))
     products = [
         line for line in traced.lower(lowering_platforms=(platform,)).as_text().splitlines() if "dot_general" in line
     ]

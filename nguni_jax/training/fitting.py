@@ -52,6 +52,7 @@ def fit_trainer(network: Network, objective: Objective, settings: Settings, batc
         network=network,
         objective=objective,
         optimizer=make_optimizer(settings),
+        max_gradient_norm=settings.max_gradient_norm,
         dropout_rate=network.config.dropout_rate if settings.dropout_rate is None else settings.dropout_rate,
         mesh=sharding.make_mesh(fully_sharded=settings.sharding == "full"),
         compute=Compute(dtype=devices.native_dtype() if settings.dtype == "auto" else settings.dtype),

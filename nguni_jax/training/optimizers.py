@@ -45,11 +45,8 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformation:
     else:
         parts = optax.scale_by_factored_rms(), optax.clip_by_block_rms(1), optax.scale_by_param_block_rms()
         scale = _per_matrix(optax.chain(*parts))
-    return optax.named_chain(
-        ("clip", optax.clip_by_global_norm(recipe.max_gradient_norm) if recipe.max_gradient_norm else optax.identity()),
-        ("scale", scale),
-        ("decay", optax.add_decayed_weights(recipe.weight_decay, _decays) if recipe.weight_decay else optax.identity()),
-    )
+    decay = optax.add_decayed_weights(recipe.weight_decay, _decays) if recipe.weight_decay else optax.identity()
+    return optax.named_chain(("scale", scale), ("decay", decay))
 
 
 def learning_rate(recipe: Recipe, done: int, total: int) -> float:

@@ -33,6 +33,11 @@ class StepMetrics(NamedTuple):
     gradient_norm: jax.Array
 
 
+def _sum_of_squares(x: jax.Array) -> jax.Array:
+    """As a product, because XLA's CPU backend would store all the squares before adding them."""
+    return jnp.einsum("...i,...i->...", x, x, precision="highest").sum()
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trainer:
     """A model, an objective and an optimizer, laid out on a mesh."""
@@ -40,6 +45,7 @@ class Trainer:
     network: Network
     objective: Objective
     optimizer: optax.GradientTransformation
+    max_gradient_norm: float | None
     dropout_rate: float
     mesh: Mesh
     compute: Compute
@@ -78,32 +84,35 @@ class Trainer:
         compute = dataclasses.replace(self.compute, place=functools.partial(sharding.keep_by_row, self.mesh))
         return self.objective.loss(self.network.bind(weights), batch, dropout, compute)
 
-    def loss_and_gradients(self, weights: Weights, batch: DeviceBatch) -> tuple[jax.Array, Weights]:
-        """Means over the whole batch."""
+    def sums(self, weights: Weights, batch: DeviceBatch) -> tuple[jax.Array, Weights, jax.Array]:
+        """The loss and its gradients summed over all microbatches, and the weight to divide them by."""
         shardings = sharding.shardings_of(self.state_shapes.weights)
         zeros = jax.lax.with_sharding_constraint(jax.tree.map(jnp.zeros_like, weights), shardings)
         # Each layer adds its gradient straight into these. Returning it instead would hold a second copy of all.
-        sums = jax.tree.map(jax.new_ref, zeros)
+        gradients = jax.tree.map(jax.new_ref, zeros)
 
         def accumulate(_: None, rows: DeviceBatch) -> tuple[None, jax.Array]:
             dropout = Dropout(self.dropout_rate, rows["dropout_keys"])
             loss, backward, weight = jax.vjp(lambda w: self._loss(w, rows, dropout), weights, has_aux=True)
-            backward.with_refs(sums)(jnp.ones_like(loss))  # type: ignore[attr-defined]
+            backward.with_refs(gradients)(jnp.ones_like(loss))  # type: ignore[attr-defined]
             return None, jnp.stack([loss, weight])
 
         loss, weight = jax.lax.scan(accumulate, None, batch)[1].sum(axis=0)
-        scale = 1 / jnp.maximum(weight, 1)
-        return loss * scale, {name: jax.freeze(gradient) * scale for name, gradient in sums.items()}
+        return loss, jax.tree.map(jax.freeze, gradients), jnp.maximum(weight, 1)
 
     @functools.cached_property
     def step(self) -> jax.stages.Wrapped:
         """`(state, batch, learning_rate) -> (state, metrics)`. It reuses the old state's memory."""
 
         def train_step(state: TrainState, batch: DeviceBatch, rate: jax.Array) -> tuple[TrainState, StepMetrics]:
-            loss, gradients = self.loss_and_gradients(state.weights, batch)
+            loss, gradients, weight = self.sums(state.weights, batch)
+            # One factor both averages and clips, to pass over the gradients once.
+            norm = jnp.sqrt(sum(_sum_of_squares(gradient) for gradient in gradients.values())) / weight
+            clip = jnp.minimum(1, self.max_gradient_norm / norm) if self.max_gradient_norm else 1
+            gradients = optax.tree.scale(clip / weight, gradients)
             directions, optimizer = self.optimizer.update(gradients, state.optimizer, state.weights)
             weights = jax.tree.map(lambda weight, direction: weight - rate * direction, state.weights, directions)
-            return TrainState(weights, optimizer), StepMetrics(loss, optax.tree.norm(gradients))
+            return TrainState(weights, optimizer), StepMetrics(loss / weight, norm)
 
         shardings = sharding.shardings_of(self.state_shapes), sharding.replicated(self.mesh)
         return jax.jit(

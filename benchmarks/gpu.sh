@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# The GPU checks and benchmarks. They need JAX, Flax, Optax, Orbax, PyTorch, Transformers and pytest, with the
+# packages from `make wheels`, but no network, TensorFlow, data or weights.
+#
+#   benchmarks/gpu.sh [checks | denoising [OPTION...] | memory]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+python3 -m pip install --quiet --no-index --no-deps --target "$scratch/site" .wheels/*.whl
+export PYTHONPATH="$scratch/site" HF_HUB_OFFLINE=1
+
+checks() {
+  python3 -m pytest -q --numprocesses 4 tests/test_step.py tests/test_transformers_parity.py
+}
+
+denoising() {
+  python3 -m benchmarks.denoising "$@"
+}
+
+# ByT5-large through the real command, within the memory of a 24 GB card.
+memory() {
+  python3 -m nguni_jax train --gin_file=nguni_byt5.gin --gin_file=byt5/large.gin --gin.MODEL_DIR="$scratch/run" \
+    --gin.MIXTURE_OR_TASK_NAME=demo_span_corruption --gin.TRAIN_STEPS=2 --gin.DEVICE_MEMORY_GB=23.5
+}
+
+if (($#)); then "$@"; else checks; denoising; memory; fi

@@ -20,6 +20,7 @@ lint: .venv/installed-for-tests
 benchmark: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.denoising
 	$(BIN)/python -m benchmarks.host
+	$(BIN)/python -m benchmarks.datasets
 
 # What benchmarks/gpu.sh needs beyond a usual JAX and PyTorch image with Python 3.12.
 wheels: .venv/installed

@@ -66,7 +66,9 @@ def prepare(options: argparse.Namespace, folder: Path) -> tuple[argparse.Namespa
     from nguni_jax.checkpoints.stored import StoredModel
 
     defaults = ("small", 2, "adafactor") if devices.on_cpu() else ("large", 64, "adamw")
-    for name, default in zip(("size", "batch", "optimizer", "dtype"), (*defaults, devices.native_dtype()), strict=True):
+    for name, default in zip(
+        ("size", "batch", "optimizer", "dtype"), (*defaults, devices.resolve_dtype()), strict=True
+    ):
         setattr(options, name, getattr(options, name) or default)
     _, job = _job(options, folder)
     weights = jax.device_get(jax.jit(job.network.random_weights)(0))
@@ -165,7 +167,7 @@ def main() -> None:
     parser.add_argument("--dropout", type=float, default=0.1)
     parser.add_argument("--steps", type=int, default=3, help="timed, after two that warm up")
     parser.add_argument("--peers", nargs="*", choices=["eager", "compiled"], default=["eager", "compiled"])
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
+    os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.92")
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -1,7 +1,9 @@
-"""What the user sees while a command runs. It all goes to standard error, and users' text is never markup."""
+"""What the user sees. Results go to standard output and the rest to standard error. Users' text is never markup."""
 
 import contextlib
 import datetime
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,7 +13,21 @@ from rich.table import Table
 
 _SECONDS_BETWEEN_LINES = 10
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+class _StatusConsole(Console):
+    def _check_buffer(self) -> None:
+        """A run must still save when `tee` has died or the terminal has gone."""
+        try:
+            super()._check_buffer()
+        except OSError:
+            self.on_broken_pipe()
+
+    def on_broken_pipe(self) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+_console = _StatusConsole(stderr=True, markup=False, highlight=False, emoji=False)
+_results = Console(markup=False, highlight=False, emoji=False)
 
 
 def say(message: str, style: str | None = None) -> None:
@@ -22,13 +38,27 @@ def warn(message: str) -> None:
     say(f"warning: {message}", "yellow")
 
 
-def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def report(message: str, style: str | None = None) -> None:
+    _results.print(message, style=style, soft_wrap=True)
+
+
+def _print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """At full width on any terminal, since a cut number is a wrong one."""
     table = Table(*header, box=None, padding=(0, 0, 0, 2))
-    for column in table.columns[1:]:
-        column.justify = "right"
     for row in rows:
         table.add_row(*row)
-    _console.print(table)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    console.print(table, crop=False)
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    _print_table(_console, header, rows)
+
+
+def report_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    _print_table(_results, header, rows)
 
 
 def duration(seconds: float) -> str:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
+from nguni_jax.models.layers import contract
 from nguni_jax.storage import cache_dir
 
 
@@ -17,8 +18,10 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def native_dtype() -> str:
-    """bfloat16 on TPUs and on GPUs from Ampere onward. Older GPUs get float32, as T5 overflows in float16."""
+def resolve_dtype(dtype: str = "auto") -> str:
+    """`auto` is bfloat16 on TPUs and on GPUs from Ampere onward. Older GPUs get float32: T5 overflows in float16."""
+    if dtype != "auto":
+        return dtype
     device = jax.local_devices()[0]
     if device.platform == "gpu":
         major = str(device.compute_capability).partition(".")[0]  # AMD's is a name, such as gfx942.
@@ -54,7 +57,7 @@ def matrix_ceiling(dtype: str) -> float:
     size = 1024 if on_cpu() else 8192
     # Zeros or ones would draw less power than real weights do, and so run at a higher clock.
     matrix = jnp.asarray(np.random.default_rng(0).random((size, size), np.float32), dtype)
-    square = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
+    square = jax.jit(lambda x: contract("ij,jk->ik", x, x))
 
     def seconds() -> float:
         start = time.perf_counter()

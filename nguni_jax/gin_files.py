@@ -1,8 +1,9 @@
-"""Turns gin files and command-line bindings into checked settings."""
+"""Turns gin files and command-line bindings into checked settings and tasks."""
 
 import copy
 import dataclasses
 import io
+import re
 import tokenize
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,13 +13,14 @@ import gin
 import pydantic
 
 from nguni_jax.data.files import File
+from nguni_jax.data.own_task import OwnTask
 from nguni_jax.errors import UserError, suggestion
-from nguni_jax.models.t5 import T5Config
 from nguni_jax.settings import MACROS, Settings
 
 PRESETS = Path(__file__).with_name("gin")
 
-_RELATIVE_LENGTHS = ("TRAIN_STEPS_RELATIVE", "EPOCHS")
+_RELATIVE_LENGTHS = [(name, "gin.macro") for name in ("TRAIN_STEPS_RELATIVE", "EPOCHS")]
+_EXAMPLES = {"CORPUS": "{'xh': 'xh.txt', 'zu': 'zu/*.jsonl'}", "TASK_FEATURE_LENGTHS": "{'inputs': 512, 'targets': 95}"}
 
 
 @gin.register("T5Config", module="network")
@@ -26,26 +28,38 @@ def _architecture(**bindings: Any) -> dict[str, Any]:
     return bindings
 
 
-def load_settings(files: Sequence[str], bindings: Sequence[str] = (), search_paths: Sequence[str] = ()) -> Settings:
+@gin.register("Task", module="nguni_jax")
+def _task(**bindings: Any) -> dict[str, Any]:
+    return bindings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Configuration:
+    """What the gin says. Only a run needs it to be complete."""
+
+    macros: dict[str, Any]
+    architecture: dict[str, Any]
+    own_tasks: dict[str, OwnTask]
+
+    def settings(self) -> Settings:
+        fields = {name.lower(): value for name, value in self.macros.items()}
+        try:
+            return Settings(**fields, architecture=self.architecture, own_tasks=self.own_tasks)
+        except pydantic.ValidationError as error:
+            raise UserError(describe_invalid(error)) from error
+
+
+def read_gin(files: Sequence[str], bindings: Sequence[str] = (), search_paths: Sequence[str] = ()) -> Configuration:
     """Later files win over earlier ones, and bindings over all files."""
     try:
         _parse(files, bindings, search_paths)
-        macros = _macros()
-        architecture = gin.get_bindings(_architecture)
+        return Configuration(macros=_macros(), architecture=gin.get_bindings(_architecture), own_tasks=_own_tasks())
     except (SyntaxError, tokenize.TokenError, ValueError, TypeError, OSError, ImportError, RecursionError) as error:
         raise UserError(f"Could not read the gin configuration: {_describe(error)}") from error
 
-    shape = [field.name for field in dataclasses.fields(T5Config)]
-    for name in architecture:
-        if name not in shape:
-            raise UserError(f"network.T5Config has no setting {name}.{suggestion(name, shape)}")
-    # A preset sets one of these, so the one that the user adds must replace it.
-    for name in [name for name in macros if name in _RELATIVE_LENGTHS and macros[name] is not None][:-1]:
-        del macros[name]
-    try:
-        return Settings(**{name.lower(): value for name, value in macros.items()}, architecture=architecture)
-    except pydantic.ValidationError as error:
-        raise UserError(describe_invalid(error)) from error
+
+def load_settings(files: Sequence[str], bindings: Sequence[str] = (), search_paths: Sequence[str] = ()) -> Settings:
+    return read_gin(files, bindings, search_paths).settings()
 
 
 def _parse(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence[str]) -> None:
@@ -58,18 +72,14 @@ def _parse(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence
     # gin can only add to these lists, and its own reader fails on a byte-order mark.
     gin.config._FILE_READERS[:] = [(read, lambda path: Path(path).is_file())]
     for file in (Path(name).expanduser() for name in files):
-        folders = ["", *search_paths, str(PRESETS), str(file.parent)]
-        if not any((Path(folder) / file).is_file() for folder in folders[:-1]):
+        beside = [str(file.parent)] if file.is_file() else []  # For its includes.
+        folders = gin.config._LOCATION_PREFIXES[:] = ["", *search_paths, *beside, str(PRESETS)]
+        if not any((Path(folder) / file).is_file() for folder in folders):
             presets = sorted(str(path.relative_to(PRESETS)) for path in PRESETS.rglob("*.gin"))
             hint = suggestion(str(file), presets) or f" The presets are {', '.join(presets)}."
             raise UserError(f"There is no gin file {file}.{hint}")
-        # An include is looked for beside its file before the presets.
-        gin.config._LOCATION_PREFIXES[:] = [
-            *folders[:-2],
-            *([str(file.parent)] if file.is_file() else []),
-            str(PRESETS),
-        ]
         gin.parse_config_file(str(file))
+        _keep_latest_length()
     for binding in bindings:
         try:
             gin.parse_config(binding)
@@ -77,10 +87,20 @@ def _parse(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence
             raise UserError(
                 f"Could not read the binding {binding}. Check its brackets, and quote each string."
             ) from error
+        _keep_latest_length()
+
+
+def _keep_latest_length() -> None:
+    """A preset sets TRAIN_STEPS_RELATIVE or EPOCHS, so the one that the user adds must replace it."""
+    config = gin.config._CONFIG
+    lengths = [key for key in config if key in _RELATIVE_LENGTHS]
+    given = [key for key in lengths if config[key]["value"] is not None]
+    for key in set(lengths) - set(given[-1:]):
+        del config[key]
 
 
 def _macros() -> dict[str, Any]:
-    """The values of our macros, in order of first definition. Any other must be used by some binding."""
+    """The values of our macros. Any other must be used by some binding."""
     config = gin.config._CONFIG
     defined = [scope for scope, selector in config if selector == "gin.macro"]
     references = gin.config.iterate_references(config)
@@ -95,6 +115,23 @@ def _macros() -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not gin.REQUIRED}
 
 
+def _own_tasks() -> dict[str, OwnTask]:
+    """Each is named by its gin scope."""
+    tasks = {}
+    for (name, selector), bindings in gin.config._CONFIG.items():
+        if selector != "nguni_jax.Task":
+            continue
+        if not re.fullmatch(r"\w+", name):
+            raise UserError("Give each task a name of its own, as in my_ner/Task.kind = 'tagging'.")
+        for field in bindings.keys() - OwnTask.model_fields.keys():
+            raise UserError(f"{name}/Task has no setting {field}.{suggestion(field, OwnTask.model_fields)}")
+        try:
+            tasks[name] = OwnTask(**copy.deepcopy(bindings))
+        except pydantic.ValidationError as error:
+            raise UserError(describe_invalid(error, prefix=f"{name}/Task.")) from error
+    return tasks
+
+
 def _describe(error: Exception) -> str:
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: {error.msg}"
@@ -107,9 +144,5 @@ def describe_invalid(error: pydantic.ValidationError, prefix: str = "") -> str:
     name = f"{prefix}{fault['loc'][0]}" if prefix else str(fault["loc"][0]).upper()
     if fault["type"] == "missing":
         return f"{name} is not set. Set it in a gin file, or with --gin.{name}=..."
-    examples = {
-        "CORPUS": "{'xh': 'xh.txt', 'zu': 'zu/*.jsonl'}",
-        "TASK_FEATURE_LENGTHS": "{'inputs': 512, 'targets': 95}",
-    }
-    example = f' An example: --gin.{name}="{examples[name]}"' if name in examples else ""
+    example = f' An example: --gin.{name}="{_EXAMPLES[name]}"' if name in _EXAMPLES else ""
     return f"{name} cannot take {fault['input']!r}. {fault['msg']}.{example}"

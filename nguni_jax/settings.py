@@ -1,11 +1,15 @@
 """Every setting of a run. Each field is the gin macro of the same name in capitals."""
 
+import dataclasses
+import math
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from nguni_jax.data.noise import SchemeName
+from nguni_jax.data.noise import NoiseScheme, SchemeName
+from nguni_jax.data.own_task import OwnTask
+from nguni_jax.errors import UserError
 
 MAX_LENGTH = 16_384
 
@@ -22,6 +26,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
     mixture_or_task_name: Text
     task_feature_lengths: Annotated[dict[Literal["inputs", "targets"], Length], Field(min_length=2)]
     sampling_alpha: Annotated[float, Field(ge=0, le=1)] | None = None
+    drop_test_overlap: bool | list[Text] = False
     noise_scheme: SchemeName | None = None
     noise_density: Annotated[float, Field(gt=0, lt=1)] | None = None
     mean_noise_span_length: Annotated[float, Field(ge=1)] | None = None
@@ -34,7 +39,6 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
     max_gradient_norm: PositiveFloat | None = 1.0
     z_loss: NonNegativeFloat = 0.0
     dropout_rate: Annotated[float, Field(ge=0, lt=1)] | None = None
-    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     random_seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
 
@@ -59,6 +63,7 @@ class Settings(Recipe, frozen=True):
     keep_checkpoints: PositiveInt | None = 3
     keep_period: PositiveInt | None = None
 
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     sharding: Literal["auto", "data", "full"] = "auto"
     num_microbatches: PositiveInt | None = None
     remat: Literal["auto", "none", "minimal", "full"] = "auto"
@@ -67,6 +72,34 @@ class Settings(Recipe, frozen=True):
 
     architecture: dict[str, Any] = {}
     """The `network.T5Config` bindings, for a model that starts from no checkpoint."""
+    own_tasks: dict[str, OwnTask] = {}
+
+    def last_step(self, first_step: int, examples_per_epoch: int) -> int:
+        if self.train_steps is not None:
+            if self.train_steps < first_step or 0 < first_step == self.train_steps:
+                raise UserError(
+                    f"TRAIN_STEPS is {self.train_steps:,}, but it includes the initial checkpoint's {first_step:,} "
+                    "steps. Raise it, or use TRAIN_STEPS_RELATIVE."
+                )
+            return self.train_steps
+        if self.train_steps_relative is not None:
+            return first_step + self.train_steps_relative
+        if self.epochs is not None:
+            return first_step + math.ceil(self.epochs * examples_per_epoch / self.batch_size)
+        raise UserError("The run has no length. Set TRAIN_STEPS, TRAIN_STEPS_RELATIVE or EPOCHS.")
+
+    def adjust_noise(self, noise: NoiseScheme) -> NoiseScheme:
+        density, mean_span = self.noise_density or noise.density, self.mean_noise_span_length or noise.mean_span
+        return dataclasses.replace(noise, density=density, mean_span=mean_span)
+
+    def batching(self) -> dict[str, Any]:
+        """The keyword arguments of a source of examples."""
+        return {
+            "lengths": self.task_feature_lengths,
+            "batch_size": self.batch_size,
+            "seed": self.random_seed,
+            "validation_examples": self.eval_examples,
+        }
 
     def recipe(self) -> dict[str, Any]:
         return {name.upper(): getattr(self, name) for name in Recipe.model_fields}
@@ -75,7 +108,11 @@ class Settings(Recipe, frozen=True):
         """A gin file that repeats the run."""
         lines = [f"{macro} = {getattr(self, macro.lower())!r}" for macro in MACROS]
         lines += [f"network.T5Config.{name} = {value!r}" for name, value in self.architecture.items()]
+        for name, task in self.own_tasks.items():
+            lines += [
+                f"{name}/Task.{field} = {value!r}" for field, value in task.model_dump(exclude_unset=True).items()
+            ]
         return "\n".join(lines) + "\n"
 
 
-MACROS = [name.upper() for name in Settings.model_fields if name != "architecture"]
+MACROS = [name.upper() for name in Settings.model_fields if name not in ("architecture", "own_tasks")]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nguni_jax.data.corpus import Corpus
+from nguni_jax.data.downloads import Download
 from nguni_jax.data.sources import HubText, LocalText, NchltText
 
 
@@ -20,8 +21,11 @@ def _nchlt(language: str, handle: int) -> NchltText:
     return NchltText(
         title=f"NCHLT Text Corpus {language} (CTexT, North-West University; SADiLaR)",
         licence="CC BY 2.5 ZA",
-        url=f"https://repo.sadilar.org/bitstream/handle/20.500.12185/{handle}/corpora.nchlt.{language}.zip",
-        page=f"https://hdl.handle.net/20.500.12185/{handle}",
+        archive=Download(
+            path=f"sadilar/nchlt-text/corpora.nchlt.{language}.zip",
+            url=f"https://repo.sadilar.org/bitstream/handle/20.500.12185/{handle}/corpora.nchlt.{language}.zip",
+            page=f"https://hdl.handle.net/20.500.12185/{handle}",
+        ),
         member=f"2.Corpora/CORP.NCHLT.{language}.CLEAN.2.0.txt",
     )
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import tempfile
@@ -17,6 +18,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{_SCRATCH.name}/compiled"
 os.environ["NGUNI_CACHE_DIR"] = f"{_SCRATCH.name}/cache"
 os.environ["NGUNI_DATA_DIR"] = f"{_SCRATCH.name}/data"
+os.environ["NGUNI_GITHUB_URL"] = "http://127.0.0.1:9"  # A download that a test did not expect fails at once.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["NO_GCE_CHECK"] = "true"
 
@@ -47,6 +49,25 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NGUNI_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("NGUNI_DATA_DIR", str(tmp_path / "data"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def real_data(monkeypatch):
+    if not support.FEERSUM.exists():
+        pytest.skip("NGUNI_DATA_DIR does not hold the datasets")
+    monkeypatch.setenv("NGUNI_DATA_DIR", str(support.DATA))
+    return support.DATA
+
+
+@pytest.fixture
+def t5x_json(t5x):
+    """The JSON that a command prints, after any notices."""
+
+    def run(*arguments):
+        output = t5x(*arguments)
+        return json.JSONDecoder().raw_decode(output)[0]
+
+    return run
 
 
 @pytest.fixture(scope="session")

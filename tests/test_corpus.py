@@ -53,6 +53,13 @@ def test_the_split_survives_reordering_duplicates_and_more_text(tmp_path):
     assert not set(later_train) & set(later_held_out)
 
 
+def test_a_book_on_one_line_is_held_out_in_passages(tmp_path):
+    words = [f"igama{n}" for n in range(150_000)]
+    train, held_out = split_lines(corpus_of(tmp_path, xh=[" ".join(words)]))
+    assert sorted(" ".join(train + held_out).split()) == sorted(words)
+    assert 0.03 < len(held_out) / len(train) < 0.25
+
+
 def test_a_cache_is_built_once_even_by_jobs_that_start_together(tmp_path, capfd):
     corpus = corpus_of(tmp_path, xh=LINES)
     with ThreadPoolExecutor(4) as pool:
@@ -98,7 +105,8 @@ def test_an_unreachable_hub_lists_everything_to_fetch(tmp_path):
 
 
 def nchlt_at(address):
-    source = dataclasses.replace(SPAN_CORRUPTION.sources["nr"], url=f"{address}/corpora.nchlt.nr.zip")
+    source = SPAN_CORRUPTION.sources["nr"]
+    source = dataclasses.replace(source, archive=dataclasses.replace(source.archive, url=f"{address}/nr.zip"))
     return dataclasses.replace(SPAN_CORRUPTION, sources={"nr": source})
 
 
@@ -120,7 +128,7 @@ def test_a_failed_nchlt_download_keeps_nothing_and_says_what_to_do(answer, tmp_p
         pytest.raises(UserError, match=r"12185/308 and save it as"),
     ):
         nchlt_at(address).prepare(BYTES)
-    assert not support.snapshot(tmp_path / "data")
+    assert [path for path in support.snapshot(tmp_path / "data") if path.suffix != ".lock"] == []
 
 
 def test_the_papers_sizes_give_its_shares():

@@ -13,7 +13,7 @@ from tests import support
 
 @pytest.mark.parametrize("route", [["--wheel"], []], ids=["directly", "through the sdist"])
 def test_the_wheel(route, tmp_path):
-    clutter = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
+    clutter = shutil.ignore_patterns(".*", "__pycache__", "stored", "*.egg-info", "build", "dist", "runs")
     source = shutil.copytree(support.ROOT, tmp_path / "source", symlinks=True, ignore=clutter)
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", *route], cwd=source, check=True, capture_output=True

@@ -62,6 +62,7 @@ SAME = {
     "excel.csv": "\ufeffMy corpus;\r\n;\r\n" + table(";", ("ID", " Text ")) + ";\r\n\r\n",
     "tabs.csv": table("\t"),
     "a.tsv": table("\t"),
+    "unquoted.tsv": "id\ttext\n" + "".join(f"1\t{text}\n" for text in TEXTS),
     "joined.csv": table(texts=TEXTS[:1]) + table(texts=TEXTS[1:]),
     "a.parquet": as_parquet(id=[1, 2, 3, 4], TEXT=[*TEXTS, None]),
     "a.parquet.gz": gzip.compress(as_parquet(text=TEXTS)),
@@ -88,6 +89,8 @@ REFUSED = {
     "twice.csv": ("text,Text\na,b\n", "2 columns named 'text'"),
     "unquoted.csv": ('id,text\n1,"a\nb"\n2,c, d\n', "line 4, is malformed: it has 3 fields"),
     "unclosed.csv": ('id,text\n1,a\n2,"b\n3,c\n', "line 3, is malformed"),
+    "unmarked.txt": (PLAIN.encode("utf-16-le").replace(b"\xe9", b"e"), "looks like UTF-16"),
+    "records.txt": (JSON_LINES, "looks like JSON Lines"),
     "two.zip": (zipped({"a.txt": "a", "b.txt": "b"}), "holds 2 files"),
     "a.tar.gz": (gzip.compress(b"\0" * 512), "Unpack it"),
     "a.docx": (zipped({"word/document.xml": ""}), "is a .docx file"),
@@ -99,6 +102,11 @@ def test_a_bad_file_is_named_with_its_fault(name, tmp_path):
     content, message = REFUSED[name]
     with pytest.raises(UserError, match=message):
         read(tmp_path, name, content)
+
+
+def test_stray_quotes_do_not_join_the_rows_of_a_tsv(tmp_path):
+    texts = ['"Molo," watsho', '"Unjani', "Ndiphilile", 'Enkosi"']
+    assert read(tmp_path, "a.tsv", "text\tid\n" + "".join(f"{text}\t1\n" for text in texts)) == texts
 
 
 def test_another_column(tmp_path):

@@ -74,6 +74,7 @@ def test_a_finished_run_is_left_alone(t5x, finished_run, tmp_path):
     [
         ("--gin.LEARNING_RATE=0.1", "LEARNING_RATE was 0.003 and is now 0.1"),
         ("--gin.network.T5Config.emb_dim=32", "network.T5Config.emb_dim was 64 and is now 32"),
+        ("--gin.DTYPE=bfloat16", "DTYPE was 'float32' and is now 'bfloat16'"),
         ("--gin.TRAIN_STEPS=10", "was 12 and is now 10"),
         ("--gin.CORPUS={'xh': 'default'}", "languages was ['nr', 'ss', 'xh', 'zu'] and is now ['xh']"),
         ("--gin.CORPUS={'xh': 'new.txt', 'zu': 'default', 'nr': 'default', 'ss': 'default'}", "for xh has changed"),
@@ -95,7 +96,7 @@ def test_devices_microbatches_and_logging_may_change(stopped_run, finished_run):
 
 
 def test_an_extended_run_says_so_in_its_card(t5x, stopped_run):
-    assert "extended from 12 to 14" in t5x(SHORT_RUN, "--gin.TRAIN_STEPS=14")
+    assert "extended from 12 to 14" in t5x(SHORT_RUN, "--gin.TRAIN_STEPS=14", "--gin.DROPOUT_RATE=0.1")
     t5x("export runs/demo out")
     assert "At step 8 the run, planned to end at step 12, was made longer" in Path("out/README.md").read_text()
 
@@ -114,6 +115,27 @@ def test_a_truncated_checkpoint_is_named_and_nothing_is_touched(item, t5x, stopp
     (stopped_run / "checkpoint_8").rename("aside")
     t5x(SHORT_RUN)
     assert support.losses(stopped_run) == pytest.approx(support.losses(finished_run), rel=2e-5)
+
+
+def test_a_checkpoint_changed_in_place_is_noticed(t5x, stopped_run):
+    largest = max((stopped_run / "checkpoint_8/weights").rglob("d/*"), key=lambda path: path.stat().st_size)
+    with largest.open("rb+") as file:
+        file.seek(largest.stat().st_size // 2)
+        file.write(bytes(64))
+    assert "is damaged" in t5x("export runs/demo out", fails=True)
+    assert "is damaged" in t5x(SHORT_RUN, fails=True)
+
+
+def test_a_run_saves_when_its_terminal_has_gone(tmp_path):
+    with subprocess.Popen(support.argv(LONG_RUN, f"--gin.MODEL_DIR={tmp_path}"), stderr=subprocess.PIPE) as run:
+        while b"validation loss" not in run.stderr.readline():
+            assert run.poll() is None
+        run.stderr.close()
+        while not logged_steps(tmp_path):
+            assert run.poll() is None
+        run.send_signal(signal.SIGINT)
+    assert run.returncode == 130
+    assert (tmp_path / f"checkpoint_{logged_steps(tmp_path)}").exists()
 
 
 def test_a_failed_save_keeps_the_earlier_checkpoints(t5x, stopped_run, finished_run):

@@ -44,6 +44,11 @@ def test_a_users_file_can_include_and_refer_and_be_saved_on_windows(tmp_path):
         assert (settings.epochs, settings.train_steps_relative) == (2, None)
 
 
+def test_the_length_set_last_wins(tmp_path):
+    (tmp_path / "mine.gin").write_text("include 'demo.gin'\nEPOCHS = 50\n")
+    assert with_flags("--gin.TRAIN_STEPS_RELATIVE=2", files=[str(tmp_path / "mine.gin")]).last_step(0, 1000) == 2
+
+
 def test_the_saved_configuration_repeats_the_run(tmp_path):
     settings = with_flags("--gin.CORPUS={'xh': ['a é.txt', \"b's\"]}", files=["demo.gin"])
     (tmp_path / "config.gin").write_text(settings.as_gin())

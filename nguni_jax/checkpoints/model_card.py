@@ -49,7 +49,12 @@ def _describe_run(run: RunRecord) -> list[str]:
         for language, text in run.texts.items()
     )
     loss = "Validation loss" + ("" if run.validation_step is None else f" at step {run.validation_step:,}")
-    recipe = {name: value for name, value in (run.recipe | {"DTYPE": run.dtype}).items() if value is not None}
+    dropped = ", ".join(run.dropped_overlap_with) or False
+    recipe = {
+        name: value
+        for name, value in (run.recipe | {"DTYPE": ", then ".join(run.dtypes), "DROP_TEST_OVERLAP": dropped}).items()
+        if value is not None
+    }
     return [
         f"## Training from {start}",
         f"{steps} of span corruption, with {_text(run.software)}.{extensions}",

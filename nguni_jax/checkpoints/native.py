@@ -6,9 +6,10 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pydantic
@@ -24,9 +25,12 @@ FORMAT_VERSION = 1
 
 class _Description(pydantic.BaseModel):
     format_version: int = FORMAT_VERSION
+    architecture: Literal["t5"] = "t5"
     config: T5Config
     tokenizer_json: str | None
     history: list[RunRecord]
+    checksums: dict[str, dict[str, int]]
+    """By item and array. Orbax notices a file cut short, but not one changed in place."""
 
 
 def step_of(path: Path) -> int | None:
@@ -50,9 +54,33 @@ def _reading(path: Path) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # Orbax and TensorStore raise bare Exceptions among others.
-        earlier = [other for other in checkpoints_in(path.parent).values() if other != path]
-        advice = f" To go on from {earlier[-1].name}, move it out of that folder." if earlier else ""
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            raise UserError(f"There is not enough memory to read {path}.") from error
+        if cause := re.search("Permission denied|Input/output error|Stale file handle", str(error)):
+            raise UserError(f"Could not read {path}: {cause[0]}.") from error
+        siblings = list(checkpoints_in(path.parent).values())
+        is_newest = len(siblings) > 1 and siblings[-1] == path
+        advice = f" To go on from {siblings[-2].name}, move it out of that folder." if is_newest else ""
         raise UserError(f"The checkpoint {path} is damaged or incomplete. Nothing was changed.{advice}") from error
+
+
+def _describe(path: Path) -> _Description:
+    with _reading(path):
+        stored = json.loads((path / "model" / "metadata").read_bytes())
+        require_format(stored["format_version"], FORMAT_VERSION, path)
+        return _Description.model_validate(stored)
+
+
+def _checksums(arrays: dict[str, Any]) -> dict[str, int]:
+    """Each array's 32-bit words, summed with overflow. That is the same under any sharding, and stays on the device."""
+    if all(isinstance(array, np.ndarray) for array in arrays.values()):
+        return {name: int(array.view(np.uint32).sum(dtype=np.uint32)) for name, array in arrays.items()}
+    return {name: int(_sum_words(array)) for name, array in arrays.items()}
+
+
+@jax.jit
+def _sum_words(array: jax.Array) -> jax.Array:
+    return array.view(jnp.uint32).sum(dtype=jnp.uint32)
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
@@ -73,14 +101,13 @@ def restore(path: Path, item: str, shapes: Any) -> Any:
     with _reading(path), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
         arguments = ocp.args.PyTreeRestore(wanted, restore_args=jax.tree.map(destination, wanted))
         arrays = reader.restore(path.resolve() / item, arguments)
+        if _checksums(arrays) != _describe(path).checksums[item]:
+            raise ValueError("the checksums differ")
     return jax.tree.unflatten(jax.tree.structure(shapes), [arrays[name] for name in wanted])
 
 
 def open_checkpoint(path: Path) -> StoredModel:
-    with _reading(path):
-        stored = json.loads((path / "model" / "metadata").read_bytes())
-        require_format(stored["format_version"], FORMAT_VERSION, path)
-        description = _Description.model_validate(stored)
+    description = _describe(path)
 
     def read_weights() -> NamedArrays:
         weights = restore(path, "weights", Network(description.config).shapes)
@@ -125,12 +152,17 @@ class CheckpointWriter:
     def save(self, weights: Any, optimizer: Any, history: Sequence[RunRecord]) -> None:
         """Returns once the arrays are copied off the devices."""
         self.wait()
-        description = _Description(config=self._config, tokenizer_json=self._tokenizer_json, history=list(history))
+        trees = {"weights": _by_name(weights), "optimizer": _by_name(optimizer)}
+        description = _Description(
+            config=self._config,
+            tokenizer_json=self._tokenizer_json,
+            history=list(history),
+            checksums={item: _checksums(arrays) for item, arrays in trees.items()},
+        )
         self._pending = self._folder / f"checkpoint_{history[-1].step}"
         items = ocp.args.Composite(
-            weights=ocp.args.PyTreeSave(_by_name(weights)),
-            optimizer=ocp.args.PyTreeSave(_by_name(optimizer)),
             model=ocp.args.JsonSave(description.model_dump(mode="json")),
+            **{item: ocp.args.PyTreeSave(arrays) for item, arrays in trees.items()},
         )
         with self._saving():
             self._checkpointer.save(self._pending.resolve(), args=items)

@@ -32,9 +32,12 @@ class RunRecord(pydantic.BaseModel):
     """A hub id or a folder's name. None for random weights."""
     base_revision: str | None = None
     recipe: dict[str, Any]
-    dtype: str
-    noise: NoiseScheme
-    texts: dict[str, TextRecord]
+    dtypes: list[str]
+    """More than one if the run moved to another kind of device."""
+    noise: NoiseScheme | None = None
+    texts: dict[str, TextRecord] = {}
+    dropped_overlap_with: list[str] = []
+    """The tasks whose test text was kept out of the corpus."""
     first_step: int
     step: int
     last_step: int

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from nguni_jax.gin_files import Configuration
     from nguni_jax.settings import Settings
 
 _PATH_MACROS = ("MODEL_DIR", "INITIAL_CHECKPOINT_PATH")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, needs_file: bool = False) -> None:
     parser.add_argument(
         "--gin_file",
         action="append",
-        required=True,
+        default=[],
+        required=needs_file,
         metavar="FILE",
         help="a gin file, or a preset such as nguni_byt5.gin or demo.gin; repeatable, and later files win",
     )
@@ -48,12 +50,24 @@ def rewrite(argv: Sequence[str]) -> list[str]:
     for argument in remaining:
         if argument.startswith("--gin."):
             name, equals, value = argument.removeprefix("--gin.").partition("=")
-            argument = f"--gin_bindings={name} = {_quoted(name, value if equals else next(remaining, ''))}"
+            value = value if equals else next(remaining, "--")
+            # With no value, the bare flag is left for argparse to refuse.
+            if equals or not value.startswith("--"):
+                argument = f"--gin_bindings={name} = {_quoted(name, value)}"
         rewritten.append(argument)
     return rewritten
 
 
-def settings_from(arguments: argparse.Namespace) -> "Settings":
-    from nguni_jax.gin_files import load_settings
+def configuration(
+    arguments: argparse.Namespace, files: Sequence[str] = (), bindings: Sequence[str] = ()
+) -> "Configuration":
+    """The flags' gin, after `files` and before `bindings`."""
+    from nguni_jax.gin_files import read_gin
 
-    return load_settings(arguments.gin_file, arguments.gin_bindings, arguments.gin_search_paths.split(","))
+    search_paths = arguments.gin_search_paths.split(",")
+    return read_gin([*files, *arguments.gin_file], [*arguments.gin_bindings, *bindings], search_paths)
+
+
+def settings_from(arguments: argparse.Namespace, preset: str, mixture: str) -> "Settings":
+    """For a command that looks at a run's data. The preset supplies what the flags leave out."""
+    return configuration(arguments, [preset], [f"MIXTURE_OR_TASK_NAME = {mixture!r}"]).settings()

@@ -9,14 +9,16 @@ from types import TracebackType
 from typing import NoReturn
 
 from nguni_jax import __version__
-from nguni_jax.cli import export, gin_flags, train
+from nguni_jax.cli import data, export, gin_flags, score, train
 from nguni_jax.errors import UserError
 
-_COMMANDS = {"train": train, "export": export}
+_COMMANDS = {"train": train, "export": export, "data": data, "score": score}
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="t5x", description="Adapt ByT5 to the Nguni languages, and export it.")
+    parser = argparse.ArgumentParser(
+        prog="t5x", description="Adapt ByT5 to the Nguni languages, and score models on NGLUEni."
+    )
     parser.add_argument("--version", action="version", version=f"nguni-jax {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
@@ -27,10 +29,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _set_up_libraries() -> None:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")  # JAX would leave a quarter of a GPU unused.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     if not os.environ.get("NGUNI_DEBUG"):
         _silence_repeated_failures()
 

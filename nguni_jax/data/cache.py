@@ -13,6 +13,7 @@ import filelock
 import numpy as np
 
 from nguni_jax import console
+from nguni_jax.data.readers import in_chunks
 from nguni_jax.data.sources import TextSource
 from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.errors import UserError
@@ -21,7 +22,7 @@ from nguni_jax.storage import cache_dir, replacing_folder, sha256, writing
 _VERSION = 1  # Part of the key. Raise it when the same files would give other tokens.
 _SPLITS = ("train", "validation")
 _SMALL_CORPUS_DOCUMENTS = 1000
-_CHUNK_CHARACTERS = 1 << 20
+_LONGEST_PASSAGE = 10_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,20 +64,20 @@ def _open(folder: Path, vocabulary: Vocabulary) -> TokenStreams | None:
     return TokenStreams(train=np.asarray(train), validation=np.asarray(validation), digest=index["digest"])
 
 
-def _chunks(documents: Iterable[str]) -> Iterator[list[str]]:
-    chunk: list[str] = []
-    characters = 0
+def _passages(documents: Iterable[str]) -> Iterator[str]:
+    """Cuts long documents at line ends or spaces, so that holding one out cannot take much of a corpus."""
     for document in documents:
-        chunk.append(document)
-        characters += len(document)
-        if characters >= _CHUNK_CHARACTERS:
-            yield chunk
-            chunk, characters = [], 0
-    yield chunk
+        start = 0
+        while len(document) - start > _LONGEST_PASSAGE:
+            limit = start + _LONGEST_PASSAGE
+            cut = next((i for x in "\n " if (i := document.rfind(x, start + _LONGEST_PASSAGE // 2, limit)) >= 0), None)
+            yield document[start : cut or limit]
+            start = cut + 1 if cut else limit
+        yield document[start:]
 
 
 def _build(name: str, source: TextSource, vocabulary: Vocabulary, folder: Path) -> None:
-    documents = source.documents()
+    documents = _passages(source.documents())
     head = list(itertools.islice(documents, _SMALL_CORPUS_DOCUMENTS))
     if not head:
         raise UserError(f"The corpus for {name} ({source.title}) holds no text.")
@@ -89,7 +90,7 @@ def _build(name: str, source: TextSource, vocabulary: Vocabulary, folder: Path) 
         (folder / "validation").open("wb") as validation,
         console.progress() as update,
     ):
-        for chunk in _chunks(itertools.chain(head, documents)):
+        for chunk in in_chunks(itertools.chain(head, documents)):
             # Its own text decides a document's split, so neither order nor duplicates can leak it into training.
             parts: tuple[list[str], list[str]] = ([], [])
             for document in chunk:

@@ -8,6 +8,7 @@ import glob
 import gzip
 import io
 import lzma
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -26,12 +27,12 @@ _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
     ".zst": zstd.open,
 }
-_READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError, zipfile.BadZipFile)
+_READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError, zipfile.BadZipFile, tarfile.TarError)
 
 
 @dataclasses.dataclass(frozen=True)
 class File:
-    """A file on disk, or one member of a zip archive."""
+    """A file on disk, or one member of a zip or tar archive."""
 
     path: Path
     member: str | None = None
@@ -54,8 +55,10 @@ class File:
         try:
             with contextlib.ExitStack() as stack:
                 stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
-                if self.member:
+                if self.member and _is_zip(self.path):
                     stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(self.member))
+                elif self.member:
+                    stream = stack.enter_context(tarfile.open(fileobj=stream)).extractfile(self.member) or stream
                 if decompress := _DECOMPRESSORS.get(self._name.suffix):
                     stream = stack.enter_context(decompress(stream))
                 yield stream
@@ -72,16 +75,36 @@ class File:
                     line.encode()
                 except UnicodeEncodeError:
                     raise UserError(f"{self}, line {number}, is not UTF-8 text. Save the file as UTF-8.") from None
+                if number == 1 and line.count("\0") > max(1, len(line) // 3):
+                    raise UserError(f"{self} looks like UTF-16. Save the file as UTF-8.")
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise UserError(f"{self}, line {number}, is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
                 yield line
 
 
+def _is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def is_archive(path: Path) -> bool:
+    return _is_zip(path) or path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+
+
 def archive_members(archive: Path) -> list[str]:
-    """The files in a zip archive, less the hidden ones that macOS adds."""
+    """The files in an archive, less the hidden ones that macOS adds."""
+    return _members(archive, archive.stat().st_ctime_ns)
+
+
+@functools.cache
+def _members(archive: Path, _changed_at: int) -> list[str]:
+    """Remembered, because listing a tar archive decompresses all of it."""
     try:
-        with zipfile.ZipFile(archive) as opened:
-            names = [member.filename for member in opened.infolist() if not member.is_dir()]
+        if _is_zip(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                names = [member.filename for member in zipped.infolist() if not member.is_dir()]
+        else:
+            with tarfile.open(archive) as tarred:
+                names = [member.name for member in tarred if member.isfile()]
     except _READ_ERRORS as error:
         raise UserError(f"Could not read {archive}: {first_line(error)}.") from error
     return [name for name in names if not PurePosixPath(name).name.startswith(".")]
@@ -100,7 +123,7 @@ def find_files(patterns: Sequence[str]) -> list[File]:
             raise UserError(f"No file matches {pattern}.")
         for path in paths:
             found.setdefault(path.resolve(), path)
-    return [_only_member(path) if path.suffix.lower() == ".zip" else File(path) for path in found.values()]
+    return [_only_member(path) if _is_zip(path) else File(path) for path in found.values()]
 
 
 def _only_member(archive: Path) -> File:

@@ -5,17 +5,13 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from nguni_jax import console
+from nguni_jax.data.downloads import Download, DownloadError
 from nguni_jax.data.files import File, archive_members, find_files
-from nguni_jax.data.readers import read_documents, tidy_documents
+from nguni_jax.data.readers import load_dataset, read_documents, tidy_documents
 from nguni_jax.errors import UserError, first_line
 from nguni_jax.storage import data_dir, sha256
-
-
-class DownloadError(UserError):
-    """The source's `instructions` say what to do."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,13 +62,10 @@ class HubText(TextSource):
         return list(map(sha256, self._copies())) if self._is_local() else (self.repository, self.revision, self.files)
 
     def documents(self) -> Iterator[str]:
-        import datasets
-
-        datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It would report each load to a third host.
         remote = [f"hf://datasets/{self.repository}@{self.revision}/{name}" for name in self.files]
         for location in map(str, self._copies()) if self._is_local() else remote:
             try:
-                dataset = datasets.load_dataset("json", data_files=location, split="train", streaming=True)
+                dataset = load_dataset("json", data_files=location, split="train", streaming=True)
                 for batch in dataset.iter(batch_size=1000):
                     yield from tidy_documents(batch["text"])
             except Exception as error:  # `datasets` passes on the errors of several HTTP and parsing libraries.
@@ -92,47 +85,20 @@ class HubText(TextSource):
 class NchltText(TextSource):
     """The clean corpus inside one of SADiLaR's NCHLT text archives."""
 
-    url: str
-    page: str
+    archive: Download
     member: str
 
-    @property
-    def _archive(self) -> Path:
-        return data_dir() / "sadilar" / "nchlt-text" / PurePosixPath(self.url).name
-
-    def _fetch(self) -> Path:
-        if not self._archive.exists():
-            import pooch
-
-            def download(url: str, partial: str, _: object) -> None:
-                pooch.HTTPDownloader(timeout=60)(url, partial, None)
-                archive_members(Path(partial))  # A page of terms, sent in place of the archive, must not be kept.
-
-            console.say(f"Downloading {self.url}")
-            pooch.get_logger().setLevel("WARNING")
-            try:
-                pooch.retrieve(self.url, None, self._archive.name, self._archive.parent, downloader=download)
-            except UserError as error:
-                raise DownloadError(f"{self.url} did not send a zip archive.") from error
-            except OSError as error:
-                raise DownloadError(f"Could not download {self.url}: {first_line(error)}.") from error
-        return self._archive
-
     def fingerprint(self) -> object:
-        return sha256(self._fetch()), self.member
+        return sha256(self.archive.fetch().path), self.member
 
     def documents(self) -> Iterator[str]:
-        archive = self._fetch()
-        members = [name for name in archive_members(archive) if name.endswith(self.member)]
+        path = self.archive.fetch().path
+        members = [name for name in archive_members(path) if name.endswith(self.member)]
         if not members:
-            raise UserError(f"{archive} holds no {self.member}. Get the archive again from {self.page}")
+            raise UserError(f"{path} holds no {self.member}. Get the archive again from {self.archive.page}")
         # A licence precedes the first <fn>file name</fn> marker.
-        lines = itertools.dropwhile(lambda line: "<fn>" not in line, File(archive, members[0]).lines())
+        lines = itertools.dropwhile(lambda line: "<fn>" not in line, File(path, members[0]).lines())
         return tidy_documents(re.sub("<fn>.*?</fn>", "", line) for line in lines)
 
     def instructions(self) -> str | None:
-        return (
-            None
-            if self._archive.exists()
-            else f"get {self._archive.name} from {self.page} and save it as {self._archive}"
-        )
+        return None if self.archive.locate() else self.archive.instructions()

@@ -39,8 +39,9 @@ def keep(x: Array) -> Array:
 
 
 def contract(subscripts: str, left: Array, right: Array) -> Array:
-    """A matrix product that accumulates in float32."""
-    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)
+    """A matrix product that accumulates in float32. Accelerators would round float32 operands unless told not to."""
+    precision = "highest" if left.dtype == jnp.float32 else None
+    return jnp.einsum(subscripts, left, right, precision=precision, preferred_element_type=jnp.float32)
 
 
 @jax.custom_vjp

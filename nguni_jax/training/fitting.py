@@ -55,7 +55,7 @@ def fit_trainer(network: Network, objective: Objective, settings: Settings, batc
         max_gradient_norm=settings.max_gradient_norm,
         dropout_rate=network.config.dropout_rate if settings.dropout_rate is None else settings.dropout_rate,
         mesh=sharding.make_mesh(fully_sharded=settings.sharding == "full"),
-        compute=Compute(dtype=devices.native_dtype() if settings.dtype == "auto" else settings.dtype),
+        compute=Compute(dtype=devices.resolve_dtype(settings.dtype)),
     )
     if settings.sharding == "auto" and _fixed_bytes(trainer) > budget / 3:
         trainer = dataclasses.replace(trainer, mesh=sharding.make_mesh(fully_sharded=True))

@@ -46,8 +46,11 @@ class Logs:
             self.validation_step, self.validation_losses[record["task"]] = record["step"], record["loss"]
 
     def _rewind(self, name: str) -> list[dict[str, Any]]:
-        records = list(_records_up_to(self._resumed_step, self._folder / name))
-        replace_text(self._folder / name, "".join(json.dumps(record) + "\n" for record in records))
+        path = self._folder / name
+        if self._resumed_step < 0 and path.exists() and path.stat().st_size:  # No checkpoint can make these again.
+            path.rename(path.with_name(f"{path.name}.before-{time.time():.0f}"))
+        records = list(_records_up_to(self._resumed_step, path))
+        replace_text(path, "".join(json.dumps(record) + "\n" for record in records))
         return records
 
     def training(self, step: int, metrics: Mapping[str, float]) -> None:

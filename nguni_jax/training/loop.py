@@ -1,7 +1,6 @@
 """The training loop."""
 
 import collections
-import dataclasses
 import math
 import signal
 import time
@@ -14,6 +13,8 @@ import jax.numpy as jnp
 
 from nguni_jax import console, devices
 from nguni_jax.checkpoints import native
+from nguni_jax.data.vocabularies import ByteVocabulary
+from nguni_jax.errors import UserError
 from nguni_jax.settings import Settings
 from nguni_jax.storage import replace_text
 from nguni_jax.training import run_folder, summary
@@ -27,6 +28,7 @@ from nguni_jax.training.signals import StopRequest
 from nguni_jax.training.step import DeviceBatch, Trainer, TrainState
 
 _PREFETCHED_BATCHES = 2
+_SUSPICIOUS_BYTE_LOSS = 4.0  # A trained ByT5 starts near 1. Knowing only how common each letter is gives about 3.
 
 
 def train(settings: Settings) -> signal.Signals | None:
@@ -43,8 +45,14 @@ def train(settings: Settings) -> signal.Signals | None:
         console.say("Compiling the training step")
         trainer = fit_trainer(job.network, job.objective, settings, job.examples.training_batch(job.record.step))
         summary.show_layout(trainer, settings.batch_size)
-        job = dataclasses.replace(job, record=job.record.model_copy(update={"dtype": trainer.compute.dtype}))
-        return _Loop(settings, job, trainer, folder).run()
+        try:
+            return _Loop(settings, job, trainer, folder).run()
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise UserError(
+                "The device ran out of memory. Set DEVICE_MEMORY_GB below what it has free, and run again."
+            ) from error
 
 
 def _prefetch(make_batch: Callable[[int], DeviceBatch], steps: range) -> Iterator[DeviceBatch]:
@@ -140,9 +148,11 @@ class _Loop:
 
     def _check_first_loss(self, loss: float) -> None:
         guessing = math.log(self.job.network.config.vocab_size)
-        if self.job.initial and loss > guessing:
+        is_suspicious = isinstance(self.job.vocabulary, ByteVocabulary) and loss > _SUSPICIOUS_BYTE_LOSS
+        if self.job.initial and (loss > guessing or is_suspicious):
+            verdict = "worse than" if loss > guessing else "not much better than"
             console.warn(
-                f"The first loss, {loss:.2f}, is worse than uniform guessing ({guessing:.2f}). The likely cause is "
+                f"The first loss, {loss:.2f}, is {verdict} uniform guessing ({guessing:.2f}). The likely cause is "
                 f"that {self.job.initial.name} was trained with other sentinels (see NOISE_SCHEME), "
                 "or not on span corruption."
             )

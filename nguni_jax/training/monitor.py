@@ -21,7 +21,7 @@ def require_finite(step: int, what: str, *values: float) -> None:
     if not all(map(math.isfinite, values)):
         raise UserError(
             f"The {what} at step {step:,} is not finite, so the run has stopped. Earlier checkpoints are intact. "
-            "A lower LEARNING_RATE, or more WARMUP_STEPS, is the usual cure."
+            "The usual cure is a lower LEARNING_RATE, in a new MODEL_DIR with one of them as INITIAL_CHECKPOINT_PATH."
         )
 
 

@@ -7,6 +7,8 @@ from nguni_jax.settings import Settings
 from nguni_jax.training.job import Job
 from nguni_jax.training.step import Trainer
 
+_MANY_EPOCHS = 100
+
 
 def show_job(job: Job, settings: Settings) -> None:
     record, examples = job.record, job.examples
@@ -32,6 +34,8 @@ def show_job(job: Job, settings: Settings) -> None:
     for name, text in examples.streams.items():
         if len(text.validation) < 2:
             console.warn(f"The corpus for {name} has too few lines or records to hold any out for validation.")
+    if (epochs := steps * settings.batch_size / examples.per_epoch) > _MANY_EPOCHS:
+        console.warn(f"The run passes over this corpus {epochs:,.0f} times, and will learn it by heart. Set EPOCHS.")
     if 0 < steps <= settings.warmup_steps:
         console.warn(f"The run ends inside its {settings.warmup_steps:,} WARMUP_STEPS, before reaching LEARNING_RATE.")
 

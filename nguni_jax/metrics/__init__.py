@@ -1,0 +1,1 @@
+"""Scores, each from the library that the field uses, with the settings that produced it."""

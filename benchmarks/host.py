@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from nguni_jax.catalogue import SPAN_CORRUPTION
-from nguni_jax.data.denoising import DenoisingExamples
 from nguni_jax.data.noise import noise_scheme
+from nguni_jax.data.unlabelled import UnlabelledExamples
 from nguni_jax.data.vocabularies import ByteVocabulary
 
 T5X = [sys.executable, "-m", "nguni_jax"]
@@ -51,7 +51,7 @@ def write_corpus(path: Path, gigabytes: float) -> None:
 
 def rows_per_second(path: Path, batch_size: int) -> float:
     vocabulary = ByteVocabulary()
-    examples = DenoisingExamples(
+    examples = UnlabelledExamples(
         SPAN_CORRUPTION.with_files({"xh": str(path)}),
         vocabulary,
         noise_scheme(vocabulary),

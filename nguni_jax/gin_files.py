@@ -5,6 +5,7 @@ import dataclasses
 import io
 import re
 import tokenize
+import typing
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,14 @@ from typing import Any
 import gin
 import pydantic
 
+from nguni_jax import registry
 from nguni_jax.data.files import File
 from nguni_jax.data.own_task import OwnTask
+from nguni_jax.data.task import Kind
 from nguni_jax.errors import UserError, suggestion
-from nguni_jax.settings import MACROS, Settings
+from nguni_jax.settings import MACROS, InferenceSettings, Settings
+
+AnySettings = typing.TypeVar("AnySettings", Settings, InferenceSettings)
 
 PRESETS = Path(__file__).with_name("gin")
 
@@ -42,9 +47,26 @@ class Configuration:
     own_tasks: dict[str, OwnTask]
 
     def settings(self) -> Settings:
-        fields = {name.lower(): value for name, value in self.macros.items()}
+        return self._checked(Settings, self._for_task() | self.macros, architecture=self.architecture)
+
+    def inference_settings(self) -> InferenceSettings:
+        return self._checked(InferenceSettings, self.macros)
+
+    def _for_task(self) -> dict[str, Any]:
+        """The macros set under the task's kind, and over those the ones under its name."""
+        scoped = [(*name.rsplit("/", 1), value) for name, value in self.macros.items() if "/" in name]
+        name = self.macros.get("MIXTURE_OR_TASK_NAME")
+        if not scoped or not isinstance(name, str) or registry.is_corpus(name):
+            return {}
+        for scope in {scope for scope, _, _ in scoped} - set(typing.get_args(Kind)):
+            registry.find_task(scope, self.own_tasks)
+        task = registry.find_trainable_task(name, self.own_tasks)
+        return {macro: value for wanted in (task.kind, name) for scope, macro, value in scoped if scope == wanted}
+
+    def _checked(self, kind: type[AnySettings], macros: dict[str, Any], **more: Any) -> AnySettings:
+        fields = {name.lower(): value for name, value in macros.items() if name.lower() in kind.model_fields}
         try:
-            return Settings(**fields, architecture=self.architecture, own_tasks=self.own_tasks)
+            return kind(**fields, **more, own_tasks=self.own_tasks)
         except pydantic.ValidationError as error:
             raise UserError(describe_invalid(error)) from error
 
@@ -107,11 +129,12 @@ def _macros() -> dict[str, Any]:
     used = {"/".join(reference.scopes) for reference in references if reference.selector == "gin.macro"}
     for name in used.difference(defined):
         raise UserError(f"%{name} is used but never set.{suggestion(name, defined)}")
+    ours = [name for name in defined if name.rpartition("/")[2] in MACROS]
     for name in defined:
-        if name not in MACROS and name not in used:
+        if name not in ours and name not in used:
             raise UserError(f"There is no macro {name}.{suggestion(name, MACROS)}")
     # gin resolves references while it copies a value.
-    values = {name: copy.deepcopy(gin.query_parameter(f"%{name}")) for name in defined if name in MACROS}
+    values = {name: copy.deepcopy(gin.query_parameter(f"%{name}")) for name in ours}
     return {name: value for name, value in values.items() if value is not gin.REQUIRED}
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -18,13 +19,19 @@ Language = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 Length = Annotated[int, Field(gt=0, le=MAX_LENGTH)]
 
 
+def _has_inputs(lengths: dict[str, int]) -> dict[str, int]:
+    if "inputs" not in lengths:
+        raise ValueError("it needs 'inputs'")
+    return lengths
+
+
 class Recipe(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """The settings that decide the weights. A run resumes only if they are unchanged."""
 
     initial_checkpoint_path: Text | None = None
     from_scratch: bool = False
     mixture_or_task_name: Text
-    task_feature_lengths: Annotated[dict[Literal["inputs", "targets"], Length], Field(min_length=2)]
+    task_feature_lengths: Annotated[dict[Literal["inputs", "targets"], Length], pydantic.AfterValidator(_has_inputs)]
     sampling_alpha: Annotated[float, Field(ge=0, le=1)] | None = None
     drop_test_overlap: bool | list[Text] = False
     noise_scheme: SchemeName | None = None
@@ -56,7 +63,7 @@ class Settings(Recipe, frozen=True):
     epochs: PositiveFloat | None = None
 
     log_period: PositiveInt = 1
-    eval_period: NonNegativeInt = 1000
+    eval_period: NonNegativeInt | Literal["epoch"] = 1000
     eval_examples: PositiveInt = 256
     save_period: PositiveInt = 1000
     save_minutes: PositiveFloat = 30.0
@@ -106,7 +113,7 @@ class Settings(Recipe, frozen=True):
 
     def as_gin(self) -> str:
         """A gin file that repeats the run."""
-        lines = [f"{macro} = {getattr(self, macro.lower())!r}" for macro in MACROS]
+        lines = [f"{macro} = {getattr(self, macro.lower())!r}" for macro in _macros(Settings)]
         lines += [f"network.T5Config.{name} = {value!r}" for name, value in self.architecture.items()]
         for name, task in self.own_tasks.items():
             lines += [
@@ -115,4 +122,36 @@ class Settings(Recipe, frozen=True):
         return "\n".join(lines) + "\n"
 
 
-MACROS = [name.upper() for name in Settings.model_fields if name not in ("architecture", "own_tasks")]
+class InferenceSettings(pydantic.BaseModel, frozen=True):
+    """Of `t5x eval` and `t5x infer`. A run's own gin serves, and its other macros are ignored."""
+
+    mixture_or_task_name: Text
+    split: Literal["train", "validation", "test"] = "test"
+    checkpoint_path: Text | None = None
+    model_dir: Text | None = None
+    eval_output_dir: Text | None = None
+    infer_output_dir: Text | None = None
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    own_tasks: dict[str, OwnTask] = {}
+
+    def model(self) -> str:
+        if name := self.checkpoint_path or self.model_dir:
+            return name
+        raise UserError("CHECKPOINT_PATH is not set. Name the model with --gin.CHECKPOINT_PATH=...")
+
+    def output_dir(self, command: Literal["eval", "infer"]) -> Path:
+        if name := getattr(self, f"{command}_output_dir"):
+            return Path(name).expanduser()
+        if self.model_dir:
+            return Path(self.model_dir).expanduser() / command
+        raise UserError(f"{command.upper()}_OUTPUT_DIR is not set. Set it with --gin.{command.upper()}_OUTPUT_DIR=...")
+
+    def file_stem(self, task: str) -> str:
+        return task if self.split == "test" else f"{task}-{self.split}"
+
+
+def _macros(settings: type[pydantic.BaseModel]) -> list[str]:
+    return [name.upper() for name in settings.model_fields if name not in ("architecture", "own_tasks")]
+
+
+MACROS = list(dict.fromkeys(_macros(Settings) + _macros(InferenceSettings)))

@@ -40,6 +40,7 @@ def _sample(language: str) -> LocalText:
 
 SPAN_CORRUPTION = Corpus(
     name="nguni_span_corruption",
+    preset="nguni_byt5.gin",
     alpha=0.3,
     sources={
         "xh": _mc4("xh", shards=2),
@@ -49,8 +50,18 @@ SPAN_CORRUPTION = Corpus(
     },
 )
 
+MASKED_LM = Corpus(
+    name="nguni_mlm",
+    objective="masked_lm",
+    tokenizer="FacebookAI/xlm-roberta-base",
+    preset="nguni_xlmr.gin",
+    alpha=SPAN_CORRUPTION.alpha,
+    sources=SPAN_CORRUPTION.sources,
+)
+
 DEMO = Corpus(
     name="demo_span_corruption",
+    preset="demo.gin",
     alpha=0.3,
     sources={language: _sample(language) for language in SPAN_CORRUPTION.sources},
 )

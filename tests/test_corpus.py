@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nguni_jax.catalogue import SPAN_CORRUPTION
-from nguni_jax.data.denoising import DenoisingExamples
 from nguni_jax.data.noise import noise_scheme
 from nguni_jax.data.sampling import Windows, examples_drawn, sampling_shares
+from nguni_jax.data.unlabelled import UnlabelledExamples
 from nguni_jax.data.vocabularies import ByteVocabulary
 from nguni_jax.errors import UserError
 from tests import support
@@ -39,7 +39,7 @@ def split_lines(corpus, language="xh"):
 
 def examples_of(corpus, seed=0, batch_size=64):
     lengths = {"inputs": 128, "targets": 24}
-    return DenoisingExamples(
+    return UnlabelledExamples(
         corpus, BYTES, noise_scheme(BYTES), lengths=lengths, batch_size=batch_size, seed=seed, validation_examples=9
     )
 

@@ -6,8 +6,8 @@ import torch
 import transformers
 from transformers.models.t5.modeling_t5 import T5Attention
 
+from nguni_jax.checkpoints.layouts import export_weights
 from nguni_jax.checkpoints.loading import open_model
-from nguni_jax.checkpoints.t5_layout import export_weights
 from nguni_jax.models.t5 import T5Config, position_buckets
 from nguni_jax.settings import Recipe
 from nguni_jax.training.optimizers import learning_rate

@@ -9,12 +9,14 @@ import huggingface_hub
 import numpy as np
 import safetensors.numpy
 
-from nguni_jax.checkpoints import manifest, t5_layout
+from nguni_jax.checkpoints import layouts, manifest
 from nguni_jax.checkpoints.hugging_face import NOISE_KEY
 from nguni_jax.checkpoints.model_card import model_card
 from nguni_jax.checkpoints.stored import RunRecord, StoredModel
 from nguni_jax.data.vocabularies import EOS_ID, PAD_ID, PieceVocabulary, Vocabulary
 from nguni_jax.errors import UserError, first_line
+from nguni_jax.models.network import ModelConfig
+from nguni_jax.models.t5 import T5Config
 from nguni_jax.storage import replacing_folder, sha256
 
 _MAX_OUTPUT_TOKENS = 512  # Transformers' default of 20 would stop ByT5 after 19 bytes.
@@ -27,13 +29,17 @@ def export(model: StoredModel, folder: Path, title: str | None = None) -> None:
     folder = folder.resolve()
     history = [_without_paths(run) for run in model.history]
     noise = {NOISE_KEY: dataclasses.asdict(model.noise)} if model.noise else {}
-    tokens = {"decoder_start_token_id": PAD_ID, "pad_token_id": PAD_ID, "eos_token_id": EOS_ID}
-    tensors = t5_layout.export_weights(model.config, model.read_weights())
+    is_t5 = isinstance(model.config, T5Config)
+    tokens = {"decoder_start_token_id": PAD_ID, "pad_token_id": PAD_ID, "eos_token_id": EOS_ID} if is_t5 else {}
+    tensors = layouts.export_weights(model.config, model.read_weights())
     with replacing_folder(folder) as partial:
         _write_weights(tensors, partial)
-        _write_tokenizer(model.vocabulary, partial)
-        _write_json(t5_layout.export_config(model.config) | tokens | noise, partial / "config.json")
-        _write_json(tokens | {"max_length": _MAX_OUTPUT_TOKENS}, partial / "generation_config.json")
+        _write_tokenizer(model.vocabulary, model.config, partial)
+        _write_json(
+            layouts.layout_of(model.config).export_config(model.config) | tokens | noise, partial / "config.json"
+        )
+        if is_t5:
+            _write_json(tokens | {"max_length": _MAX_OUTPUT_TOKENS}, partial / "generation_config.json")
         (partial / "README.md").write_text(model_card(model, title or folder.name, history), encoding="utf-8")
         files = {path.name: sha256(path) for path in sorted(partial.iterdir())}
         _write_json(manifest.Manifest(history=history, files=files).model_dump(mode="json"), partial / manifest.NAME)
@@ -82,15 +88,22 @@ def _write_weights(tensors: dict[str, np.ndarray], folder: Path) -> None:
         _write_json(index, folder / "model.safetensors.index.json")
 
 
-def _write_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
+def _write_tokenizer(vocabulary: Vocabulary, config: ModelConfig, folder: Path) -> None:
     """By hand, because Transformers 4 cannot read the tokenizer_config.json that version 5 saves."""
-    kind, extra_ids = "ByT5Tokenizer", len(vocabulary.extra_ids)
+    settings: dict[str, Any] = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
     if isinstance(vocabulary, PieceVocabulary):
         (folder / "tokenizer.json").write_text(vocabulary.tokenizer_json, encoding="utf-8")
+    if not isinstance(config, T5Config):
+        settings |= {"tokenizer_class": "XLMRobertaTokenizer", "model_max_length": config.input_length}
+    elif isinstance(vocabulary, PieceVocabulary):
         added = json.loads(vocabulary.tokenizer_json)["added_tokens"]
-        kind, extra_ids = "T5Tokenizer", sum(token["content"].startswith("<extra_id_") for token in added)
-    settings = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>", "extra_ids": extra_ids}
-    _write_json({"tokenizer_class": kind, **settings}, folder / "tokenizer_config.json")
+        settings |= {
+            "tokenizer_class": "T5Tokenizer",
+            "extra_ids": sum(x["content"].startswith("<extra_id_") for x in added),
+        }
+    else:
+        settings |= {"tokenizer_class": "ByT5Tokenizer", "extra_ids": len(vocabulary.extra_ids)}
+    _write_json(settings, folder / "tokenizer_config.json")
 
 
 def upload(folder: Path, repository: str, *, public: bool) -> str:

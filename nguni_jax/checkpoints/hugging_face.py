@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 import pydantic
 import safetensors
 
-from nguni_jax.checkpoints import manifest, t5_layout
-from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.checkpoints import layouts, manifest
+from nguni_jax.checkpoints.stored import StoredModel, Tensors
 from nguni_jax.data.noise import NoiseScheme
 from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary, Vocabulary
 from nguni_jax.errors import UserError, first_line
@@ -21,6 +22,7 @@ NOISE_KEY = "nguni_jax_noise"
 """In config.json, which Transformers carries along when it saves the model again."""
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model")
 _NEEDS_PYTORCH = 'has only pytorch_model.bin weights, and reading those needs PyTorch: pip install "torch>=2.6"'
 
 
@@ -42,12 +44,12 @@ def _weight_files(folder: Path) -> list[Path]:
     return []
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, weight_files: Sequence[str] = _WEIGHT_FILES) -> Path:
     """The configuration, the tokenizer and one set of weights, all at one commit."""
     try:
-        folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=["*.json", "spiece.model"]))
+        folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=["*.json", *_SENTENCEPIECE_FILES]))
         _read_config(folder, repository)  # Before gigabytes of a model that we cannot use.
-        for name in _WEIGHT_FILES:
+        for name in weight_files:
             if not _weight_files(folder):
                 huggingface_hub.snapshot_download(
                     repository, revision=folder.name, allow_patterns=name.replace(".", "*.")
@@ -62,7 +64,7 @@ def _download(repository: str) -> Path:
     return folder
 
 
-def _safetensors(path: Path) -> t5_layout.Tensors:
+def _safetensors(path: Path) -> Tensors:
     def read(name: str) -> np.ndarray:
         # Opened for each tensor, so that the pages of those already read do not pile up in memory.
         with safetensors.safe_open(path, "np") as file:
@@ -72,7 +74,7 @@ def _safetensors(path: Path) -> t5_layout.Tensors:
         return {name: functools.partial(read, name) for name in file.keys()}  # noqa: SIM118
 
 
-def _pickled_tensors(path: Path) -> t5_layout.Tensors:
+def _pickled_tensors(path: Path) -> Tensors:
     import zipfile
 
     import torch
@@ -82,7 +84,7 @@ def _pickled_tensors(path: Path) -> t5_layout.Tensors:
     return {name: functools.partial(lambda x: x.detach().float().numpy(), x) for name, x in tensors.items()}
 
 
-def _open_tensors(folder: Path, origin: str) -> t5_layout.Tensors:
+def _open_tensors(folder: Path, origin: str) -> Tensors:
     tensors: dict = {}
     for path in _weight_files(folder):
         try:
@@ -98,8 +100,10 @@ def _open_tensors(folder: Path, origin: str) -> t5_layout.Tensors:
 
 def _read_config(folder: Path, origin: str) -> dict[str, Any]:
     config = _read_json(folder / "config.json")
-    if config.get("model_type") not in t5_layout.MODEL_TYPES:
-        raise UserError(f"{origin} is a model of type {config.get('model_type')}. Only ByT5, mT5 and T5 are supported.")
+    if config.get("model_type") not in layouts.BY_MODEL_TYPE:
+        raise UserError(
+            f"{origin} is a model of type {config.get('model_type')}. Only ByT5, mT5, T5 and XLM-R are supported."
+        )
     return config
 
 
@@ -110,7 +114,7 @@ def _read_vocabulary(folder: Path, config: dict[str, Any], origin: str) -> Vocab
         return ByteVocabulary()
     if (folder / "tokenizer.json").exists():
         spec = _read_json(folder / "tokenizer.json")
-    elif (folder / "spiece.model").exists():
+    elif any((folder / name).exists() for name in _SENTENCEPIECE_FILES):
         import transformers
 
         spec = json.loads(transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
@@ -120,19 +124,20 @@ def _read_vocabulary(folder: Path, config: dict[str, Any], origin: str) -> Vocab
         raise UserError(f"{origin} has no tokenizer. Save the model's tokenizer into the same folder.")
     if spec.get("model", {}).get("type", "Unigram") != "Unigram" or "added_tokens" not in spec:
         raise UserError(f"The tokenizer of {origin} is neither ByT5's nor a SentencePiece unigram model.")
-    return PieceVocabulary(json.dumps(spec))
+    return PieceVocabulary(json.dumps(spec, ensure_ascii=False))
 
 
 def open_folder(folder: Path, repository: str | None = None) -> StoredModel:
     origin = repository or str(folder)
     theirs = _read_config(folder, origin)
     try:
-        config = t5_layout.import_config(theirs)
+        config, tensors = layouts.BY_MODEL_TYPE[theirs["model_type"]].import_model(
+            theirs, _open_tensors(folder, origin)
+        )
         noise = pydantic.TypeAdapter(NoiseScheme).validate_python(theirs[NOISE_KEY]) if NOISE_KEY in theirs else None
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
         raise UserError(f"The config.json of {origin} cannot be used. {fault['loc'][0]}: {fault['msg']}.") from error
-    config, tensors = t5_layout.settle_tying(config, theirs, _open_tensors(folder, origin))
     exported = manifest.read(folder)
     return StoredModel(
         name=repository or folder.resolve().name,
@@ -141,9 +146,17 @@ def open_folder(folder: Path, repository: str | None = None) -> StoredModel:
         vocabulary=_read_vocabulary(folder, theirs, origin),
         noise=noise,
         history=tuple(exported.history) if exported else (),
-        read_weights=functools.partial(t5_layout.import_weights, config, tensors, origin),
+        read_weights=functools.partial(layouts.import_weights, config, tensors, origin),
     )
 
 
 def open_repository(repository: str) -> StoredModel:
     return open_folder(_download(repository), repository)
+
+
+def hub_vocabulary(repository: str | None) -> Vocabulary:
+    """A hub model's tokenizer, without its weights. None is ByT5's."""
+    if repository is None:
+        return ByteVocabulary()
+    folder = _download(repository, weight_files=())
+    return _read_vocabulary(folder, _read_config(folder, repository), repository)

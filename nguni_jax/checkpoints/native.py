@@ -17,7 +17,7 @@ import pydantic
 from nguni_jax.checkpoints.stored import NamedArrays, RunRecord, StoredModel
 from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary, Vocabulary
 from nguni_jax.errors import UserError, first_line, require_format
-from nguni_jax.models.network import Network
+from nguni_jax.models.network import ModelConfig, Network
 from nguni_jax.models.t5 import T5Config
 
 FORMAT_VERSION = 1
@@ -25,8 +25,8 @@ FORMAT_VERSION = 1
 
 class _Description(pydantic.BaseModel):
     format_version: int = FORMAT_VERSION
-    architecture: Literal["t5"] = "t5"
-    config: T5Config
+    architecture: Literal["t5", "xlmr"]
+    config: ModelConfig
     tokenizer_json: str | None
     history: list[RunRecord]
     checksums: dict[str, dict[str, int]]
@@ -73,9 +73,10 @@ def _describe(path: Path) -> _Description:
 
 def _checksums(arrays: dict[str, Any]) -> dict[str, int]:
     """Each array's 32-bit words, summed with overflow. That is the same under any sharding, and stays on the device."""
-    if all(isinstance(array, np.ndarray) for array in arrays.values()):
-        return {name: int(array.view(np.uint32).sum(dtype=np.uint32)) for name, array in arrays.items()}
-    return {name: int(_sum_words(array)) for name, array in arrays.items()}
+    return {
+        name: int(x.view(np.uint32).sum(dtype=np.uint32) if isinstance(x, np.ndarray) else _sum_words(x))
+        for name, x in arrays.items()
+    }
 
 
 @jax.jit
@@ -129,7 +130,7 @@ class CheckpointWriter:
     """Saves in the background. Old checkpoints go only once a newer one is whole. Hold the folder's lock."""
 
     def __init__(
-        self, folder: Path, config: T5Config, vocabulary: Vocabulary, *, keep: int | None, keep_period: int | None
+        self, folder: Path, config: ModelConfig, vocabulary: Vocabulary, *, keep: int | None, keep_period: int | None
     ) -> None:
         self._folder = folder
         self._config = config
@@ -154,6 +155,7 @@ class CheckpointWriter:
         self.wait()
         trees = {"weights": _by_name(weights), "optimizer": _by_name(optimizer)}
         description = _Description(
+            architecture="t5" if isinstance(self._config, T5Config) else "xlmr",
             config=self._config,
             tokenizer_json=self._tokenizer_json,
             history=list(history),

@@ -1,7 +1,7 @@
 """What is known of a stored model, whatever its format."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ import pydantic
 
 from nguni_jax.data.noise import NoiseScheme
 from nguni_jax.data.vocabularies import Vocabulary
-from nguni_jax.models.t5 import T5Config
+from nguni_jax.models.network import ModelConfig
 
 NamedArrays = Iterator[tuple[str, np.ndarray]]
+Tensors = Mapping[str, Callable[[], np.ndarray]]
+"""Another format's weights, by name, each read when called."""
 
 
 class TextRecord(pydantic.BaseModel):
@@ -25,6 +27,19 @@ class TextRecord(pydantic.BaseModel):
     validation_loss: float | None = None
 
 
+class TaskRecord(pydantic.BaseModel):
+    """The labelled data of a run."""
+
+    name: str
+    title: str
+    licence: str
+    citation: str
+    labels: list[str]
+    digest: str
+    examples: int
+    validation: dict[str, float]
+
+
 class RunRecord(pydantic.BaseModel):
     """How a run made a model: what a restart checks, and what the model card reports."""
 
@@ -35,6 +50,8 @@ class RunRecord(pydantic.BaseModel):
     dtypes: list[str]
     """More than one if the run moved to another kind of device."""
     noise: NoiseScheme | None = None
+    masking: str | None = None
+    task: TaskRecord | None = None
     texts: dict[str, TextRecord] = {}
     dropped_overlap_with: list[str] = []
     """The tasks whose test text was kept out of the corpus."""
@@ -52,7 +69,7 @@ class StoredModel:
     name: str
     """Fit to publish: a hub id, or a folder's name without its path."""
     revision: str | None = None
-    config: T5Config
+    config: ModelConfig
     vocabulary: Vocabulary
     noise: NoiseScheme | None = None
     step: int = 0

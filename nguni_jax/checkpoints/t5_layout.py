@@ -1,15 +1,13 @@
 """How Transformers names and lays out a T5's configuration and weights."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pydantic
 
-from nguni_jax.checkpoints.stored import NamedArrays
-from nguni_jax.errors import UserError
-from nguni_jax.models.network import Network, is_stacked
+from nguni_jax.checkpoints.stored import Tensors
 from nguni_jax.models.t5 import T5Config
 
 MODEL_TYPES = ("t5", "mt5")
@@ -30,16 +28,18 @@ _CONFIG_KEYS = {
 _ACTIVATIONS = {"gelu_new": "gelu", "gelu": "exact_gelu", "relu": "relu", "silu": "silu"}
 _EMBEDDINGS = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
 
-Tensors = Mapping[str, Callable[[], np.ndarray]]
-
 
 def _scales_output(theirs: Mapping[str, Any]) -> bool:
     """Version 4 reads this from `tie_word_embeddings`. Version 5 always saves that as true, and adds a key."""
     return theirs["model_type"] == "t5" and theirs.get("scale_decoder_outputs", theirs.get("tie_word_embeddings", True))
 
 
-def import_config(theirs: Mapping[str, Any]) -> T5Config:
-    """The architecture, supposing that a scaled output layer is also tied. `settle_tying` checks that."""
+def import_model(theirs: Mapping[str, Any], tensors: Tensors) -> tuple[T5Config, Tensors]:
+    return _settle_tying(_import_config(theirs), theirs, tensors)
+
+
+def _import_config(theirs: Mapping[str, Any]) -> T5Config:
+    """The architecture, supposing that a scaled output layer is also tied. `_settle_tying` checks that."""
     projection = theirs.get("feed_forward_proj", "relu" if theirs["model_type"] == "t5" else "gated-gelu")
     activation = theirs.get("dense_act_fn", "gelu_new" if projection == "gated-gelu" else projection.split("-")[-1])
     sizes = {ours: theirs[key] for ours, key in _CONFIG_KEYS.items() if theirs.get(key) is not None}
@@ -54,7 +54,7 @@ def import_config(theirs: Mapping[str, Any]) -> T5Config:
     )
 
 
-def settle_tying(config: T5Config, theirs: Mapping[str, Any], tensors: Tensors) -> tuple[T5Config, Tensors]:
+def _settle_tying(config: T5Config, theirs: Mapping[str, Any], tensors: Tensors) -> tuple[T5Config, Tensors]:
     """Decides from the tensors whether the output layer is the embedding, and stores each where we look for it."""
     stored = [name for name in _EMBEDDINGS if name in tensors]
     if not stored:
@@ -86,7 +86,7 @@ def export_config(config: T5Config) -> dict[str, Any]:
     }
 
 
-def _their_name(name: str, layer: int, config: T5Config) -> str:
+def their_name(name: str, layer: int, config: T5Config) -> str:
     match name.split("/"):
         case ["embedding"]:
             return "shared.weight"
@@ -105,29 +105,3 @@ def _their_name(name: str, layer: int, config: T5Config) -> str:
     mlp_parts = {"activated": "wi_0" if config.gated else "wi", "linear": "wi_1", "out": "wo"}
     weight = "layer_norm" if part == "norm" else f"{module}.{mlp_parts[part] if block == 'mlp' else part[0]}"
     return f"{stack}.block.{layer}.layer.{index}.{weight}.weight"
-
-
-def _views(name: str, array: np.ndarray, config: T5Config) -> NamedArrays:
-    """Their tensors, as views of one of our weights."""
-    for layer, matrix in enumerate(array if is_stacked(name) else [array]):
-        yield _their_name(name, layer, config), matrix.T if name.endswith("kernel") else matrix
-
-
-def import_weights(config: T5Config, tensors: Tensors, origin: str) -> NamedArrays:
-    for name, shape in Network(config).shapes.items():
-        array = np.empty(shape.shape, np.float32)
-        for their_name, view in _views(name, array, config):
-            if their_name not in tensors:
-                raise UserError(f"{origin} has no weight {their_name}, so it is not a whole T5 encoder-decoder.")
-            tensor = tensors[their_name]()
-            if tensor.shape != view.shape:
-                raise UserError(f"In {origin}, {their_name} is {tensor.shape} but config.json implies {view.shape}.")
-            view[...] = tensor
-        yield name, array
-
-
-def export_weights(config: T5Config, weights: NamedArrays) -> dict[str, np.ndarray]:
-    tensors = {
-        their: np.ascontiguousarray(view) for name, array in weights for their, view in _views(name, array, config)
-    }
-    return dict(sorted(tensors.items()))

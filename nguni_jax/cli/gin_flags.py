@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from nguni_jax.gin_files import Configuration
     from nguni_jax.settings import Settings
 
-_PATH_MACROS = ("MODEL_DIR", "INITIAL_CHECKPOINT_PATH")
+_PATH_MACROS = ("MODEL_DIR", "INITIAL_CHECKPOINT_PATH", "CHECKPOINT_PATH", "EVAL_OUTPUT_DIR", "INFER_OUTPUT_DIR")
 
 
 def add_arguments(parser: argparse.ArgumentParser, needs_file: bool = False) -> None:
@@ -68,6 +68,8 @@ def configuration(
     return read_gin([*files, *arguments.gin_file], [*arguments.gin_bindings, *bindings], search_paths)
 
 
-def settings_from(arguments: argparse.Namespace, preset: str, mixture: str) -> "Settings":
-    """For a command that looks at a run's data. The preset supplies what the flags leave out."""
-    return configuration(arguments, [preset], [f"MIXTURE_OR_TASK_NAME = {mixture!r}"]).settings()
+def settings_from(arguments: argparse.Namespace, mixture: str) -> "Settings":
+    """For a command that looks at a run's data. The corpus's preset supplies what the flags leave out."""
+    from nguni_jax.registry import corpus_preset
+
+    return configuration(arguments, [str(corpus_preset(mixture))], [f"MIXTURE_OR_TASK_NAME = {mixture!r}"]).settings()

@@ -9,15 +9,23 @@ from types import TracebackType
 from typing import NoReturn
 
 from nguni_jax import __version__
-from nguni_jax.cli import data, export, gin_flags, score, train
+from nguni_jax.cli import data, evaluate, export, gin_flags, infer, predict, score, train
 from nguni_jax.errors import UserError
 
-_COMMANDS = {"train": train, "export": export, "data": data, "score": score}
+_COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "infer": infer,
+    "predict": predict,
+    "export": export,
+    "data": data,
+    "score": score,
+}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="t5x", description="Adapt ByT5 to the Nguni languages, and score models on NGLUEni."
+        prog="t5x", description="Adapt ByT5 and XLM-R to the Nguni languages, and score models on NGLUEni."
     )
     parser.add_argument("--version", action="version", version=f"nguni-jax {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -1,4 +1,4 @@
-"""Adapt a model. Running the same command again resumes."""
+"""Adapt or fine-tune a model. Running the same command again resumes."""
 
 import argparse
 import os

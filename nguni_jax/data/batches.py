@@ -1,7 +1,5 @@
 """What the trainer takes: rows of token ids, under the feature names of SeqIO's converters."""
 
-from collections.abc import Mapping
-from typing import Protocol
 
 import numpy as np
 
@@ -9,14 +7,6 @@ from nguni_jax.data.vocabularies import PAD_ID
 
 Batch = dict[str, np.ndarray]
 """Arrays whose first axis is the row. A row of zeros is padding, and adds nothing to any loss."""
-
-
-class Examples(Protocol):
-    def training_batch(self, step: int) -> Batch:
-        """The examples of the update that follows `step` updates: a pure function of the step."""
-
-    def validation_sets(self) -> Mapping[str, Batch]:
-        """Every validation example, by task name."""
 
 
 def text_to_text_batch(inputs: np.ndarray, targets: np.ndarray) -> Batch:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Bool, Int
 
+from nguni_jax.data.batches import Batch, text_to_text_batch
 from nguni_jax.data.vocabularies import EOS_ID, ByteVocabulary, Vocabulary
 from nguni_jax.errors import UserError
 
@@ -38,6 +39,8 @@ class NoiseScheme:
 
     def window(self, limits: Mapping[str, int]) -> int:
         """The most text whose inputs and targets both fit."""
+        if "targets" not in limits:
+            raise UserError("Span corruption needs both 'inputs' and 'targets' in TASK_FEATURE_LENGTHS.")
 
         def overflows(window: int) -> bool:
             inputs, targets = self.lengths(window)
@@ -66,6 +69,11 @@ class NoiseScheme:
         edges = _marks(np.hstack([kept_ends + masked_starts, kept_ends + masked_ends]), window + 1)
         is_masked = np.logical_xor.accumulate(edges[:, :-1], axis=1)
         return self._with_sentinels(text, ~is_masked, kept_ends), self._with_sentinels(text, is_masked, masked_starts)
+
+    def batch(self, text: Int[np.ndarray, "rows window"], random: np.random.Generator, window: int) -> Batch:
+        """Padded to the shape of `window`, if the text is shorter."""
+        features = zip(self.corrupt(text, random), self.lengths(window), strict=True)
+        return text_to_text_batch(*(np.pad(ids, ((0, 0), (0, length - ids.shape[1]))) for ids, length in features))
 
     def _with_sentinels(self, text: np.ndarray, chosen: np.ndarray, places: np.ndarray) -> np.ndarray:
         """The chosen tokens of each row, with a sentinel inserted at each of `places`, and EOS."""

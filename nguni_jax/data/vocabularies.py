@@ -10,7 +10,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tokenizers
 
-PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
+from nguni_jax.errors import UserError
+
+PAD_ID, EOS_ID = 0, 1  # In every T5.
 
 _EXTRA_ID = re.compile(r"▁?<extra_id_(\d+)>")
 
@@ -53,15 +55,27 @@ class PieceVocabulary:
         spec = json.loads(self.tokenizer_json)
         control = {token["content"] for token in spec["added_tokens"] if token["special"]}
         for piece in spec["model"]["vocab"]:
-            if piece[0] in control or _EXTRA_ID.fullmatch(piece[0]):
+            if piece[0] in control or ("<extra_id_" in piece[0] and _EXTRA_ID.fullmatch(piece[0])):
                 piece[0] = f" {piece[0]}"  # Spaces are replaced before pieces are matched.
         added = [token for token in spec["added_tokens"] if not token["special"]]
         spec |= {"added_tokens": added, "post_processor": None, "truncation": None, "padding": None}
         return tokenizers.Tokenizer.from_str(json.dumps(spec))
 
+    @functools.cached_property
+    def _size_and_added_ids(self) -> tuple[int, dict[str, int]]:
+        """From the JSON, since building a tokenizer of 250,000 pieces takes a second."""
+        spec = json.loads(self.tokenizer_json)
+        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        return max([len(spec["model"]["vocab"]), *(i + 1 for i in added.values())]), added
+
     @property
     def size(self) -> int:
-        return self._tokenizer.get_vocab_size()
+        return self._size_and_added_ids[0]
+
+    def control_id(self, token: str) -> int:
+        if token not in self._size_and_added_ids[1]:
+            raise UserError(f"The model's tokenizer has no {token} token.")
+        return self._size_and_added_ids[1][token]
 
     @property
     def fingerprint(self) -> str:
@@ -85,8 +99,10 @@ class PieceVocabulary:
 
     def encode_joined(self, documents: Sequence[str]) -> np.ndarray:
         """The documents as one run of ids. Each starts a word, so they need no separator."""
-        encodings = self._text_tokenizer.encode_batch_fast(list(documents))
-        return np.array([i for encoding in encodings for i in encoding.ids], np.int32)
+        return np.array([i for ids in self.encode_each(documents) for i in ids], np.int32)
+
+    def encode_each(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._text_tokenizer.encode_batch_fast(list(texts))]
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._tokenizer.decode([int(i) for i in ids if i >= 0])

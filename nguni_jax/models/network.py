@@ -6,13 +6,19 @@ import jax
 from flax import nnx, traverse_util
 
 from nguni_jax.models.t5 import T5, T5Config
+from nguni_jax.models.xlmr import Xlmr, XlmrConfig
 
+ModelConfig = T5Config | XlmrConfig
 Weights = dict[str, jax.Array]
 
 
 def is_stacked(name: str) -> bool:
     """Whether a weight's first axis counts layers."""
-    return "/layers/" in name
+    return "layers" in name.split("/")
+
+
+def _build(config: ModelConfig, rngs: nnx.Rngs) -> nnx.Module:
+    return T5(config, rngs) if isinstance(config, T5Config) else Xlmr(config, rngs)
 
 
 def _flatten(state: nnx.State) -> dict:
@@ -22,9 +28,9 @@ def _flatten(state: nnx.State) -> dict:
 class Network:
     """An architecture without its weights."""
 
-    def __init__(self, config: T5Config) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         self.config = config
-        self._graph, state = nnx.split(nnx.eval_shape(lambda: T5(config, nnx.Rngs(0))))
+        self._graph, state = nnx.split(nnx.eval_shape(lambda: _build(config, nnx.Rngs(0))))
         self.shapes: dict[str, Any] = _flatten(state)  # Stand-ins for the weights, with no values.
 
     @property
@@ -33,7 +39,7 @@ class Network:
 
     def random_weights(self, seed: int | jax.Array) -> Weights:
         # XLA's own generator compiles in a fraction of the time that threefry takes.
-        return _flatten(nnx.state(T5(self.config, nnx.Rngs(jax.random.key(seed, impl="unsafe_rbg")))))
+        return _flatten(nnx.state(_build(self.config, nnx.Rngs(jax.random.key(seed, impl="unsafe_rbg")))))
 
-    def bind(self, weights: Weights) -> T5:
+    def bind(self, weights: Weights) -> Any:
         return nnx.merge(self._graph, traverse_util.unflatten_dict(weights, sep="/"))

@@ -45,7 +45,7 @@ def step_bytes(trainer: Trainer, batch: Batch) -> float:
 
 
 def fit_trainer(network: Network, objective: Objective, settings: Settings, batch: Batch) -> Trainer:
-    """The fastest layout that fits, within whatever the settings fix. `batch` is any step's."""
+    """The fastest layout that fits, within whatever the settings fix. `batch` is the largest step's."""
     memory = settings.device_memory_gb * 1e9 if settings.device_memory_gb else devices.memory_bytes()
     budget = 0.95 * memory  # The rest is for the allocator's gaps and the prefetched batches.
     trainer = Trainer(
@@ -66,10 +66,11 @@ def fit_trainer(network: Network, objective: Objective, settings: Settings, batc
     fused = settings.fused_attention and not trainer.dropout_rate and fused_attention_agrees(trainer, batch)
     share = math.ceil(row_count(batch) / trainer.mesh.size)
     enough = _ENOUGH_TOKENS_ON_CPU if devices.on_cpu() else _ENOUGH_TOKENS_ON_ACCELERATOR
+    row_tokens = max(x.shape[1] for x in batch.values())
     remats: list[Remat] = ["minimal", "full"] if settings.remat == "auto" else [settings.remat]
     for remat in remats:
         compute = dataclasses.replace(trainer.compute, remat=remat, fused_attention=fused)
-        most_rows = max(1, enough // objective.work(network.config, batch).tokens)
+        most_rows = max(1, enough // row_tokens)
         while True:
             microbatches = settings.num_microbatches or _fewest_microbatches(share, most_rows)
             trainer = dataclasses.replace(trainer, compute=compute, microbatches=microbatches)

@@ -11,6 +11,7 @@ from nguni_jax.data.batches import Batch
 from nguni_jax.errors import first_line
 from nguni_jax.models.attention import attend, attend_fused
 from nguni_jax.models.dropout import Dropout
+from nguni_jax.models.t5 import T5Config
 from nguni_jax.training.step import Trainer
 
 _TOLERANCE = 0.03  # A few roundings to bfloat16. A wrong or missing gradient is off by about 1.
@@ -18,7 +19,9 @@ _TOLERANCE = 0.03  # A few roundings to bfloat16. A wrong or missing gradient is
 
 def attention_error(candidate: Callable[..., jax.Array], trainer: Trainer, length: int) -> float:
     """The worst relative error of `candidate` in the output and in each gradient, the bias's included."""
-    heads, depth = trainer.network.config.num_heads, trainer.network.config.head_dim
+    config = trainer.network.config
+    assert isinstance(config, T5Config)
+    heads, depth = config.num_heads, config.head_dim
     random = np.random.default_rng(0)
     rows = random.standard_normal((4, 2 * trainer.mesh.size, length, heads, depth), np.float32) * depth**-0.25
     query, key, value, upstream = (jax.device_put(x.astype(jnp.bfloat16), sharding.by_row(trainer.mesh)) for x in rows)
@@ -38,7 +41,11 @@ def attention_error(candidate: Callable[..., jax.Array], trainer: Trainer, lengt
 
 
 def fused_attention_agrees(trainer: Trainer, batch: Batch) -> bool:
-    if jax.default_backend() != "gpu" or trainer.compute.dtype != "bfloat16":
+    if (
+        jax.default_backend() != "gpu"
+        or trainer.compute.dtype != "bfloat16"
+        or not isinstance(trainer.network.config, T5Config)
+    ):
         return False
     try:
         error = attention_error(attend_fused, trainer, batch["encoder_input_tokens"].shape[1])

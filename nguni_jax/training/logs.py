@@ -37,13 +37,15 @@ class Logs:
         self._resumed_step = resumed_step
         self._event_files: dict[str, Path] = {}
         self.validation_step: int | None = None
-        self.validation_losses: dict[str, float] = {}
-        """The latest, by task."""
+        self.latest_validation: dict[str, dict[str, float]] = {}
         with writing(folder):
             (folder / "training_eval").mkdir(exist_ok=True)
         self._rewind("metrics.jsonl")
         for record in self._rewind("training_eval/metrics.jsonl"):
-            self.validation_step, self.validation_losses[record["task"]] = record["step"], record["loss"]
+            self.validation_step, task = record.pop("step"), record.pop("task")
+            self.latest_validation[task] = record
+        for path in folder.glob("inference_eval/*-metrics.jsonl"):
+            self._rewind(f"inference_eval/{path.name}")
 
     def _rewind(self, name: str) -> list[dict[str, Any]]:
         path = self._folder / name
@@ -57,17 +59,21 @@ class Logs:
         _append(self._folder / "metrics.jsonl", f"{json.dumps({'step': step, **metrics})}\n".encode())
         self._scalars("train", step, metrics)
 
-    def validation(self, step: int, losses: Mapping[str, float]) -> None:
-        self.validation_step, self.validation_losses = step, dict(losses)
-        lines = (json.dumps({"step": step, "task": task, "loss": loss}) + "\n" for task, loss in losses.items())
+    def validation(self, step: int, results: Mapping[str, dict[str, float]]) -> None:
+        self.validation_step, self.latest_validation = step, dict(results)
+        lines = (json.dumps({"step": step, "task": task, **metrics}) + "\n" for task, metrics in results.items())
         _append(self._folder / "training_eval" / "metrics.jsonl", "".join(lines).encode())
-        for task, loss in losses.items():
-            self._scalars(f"training_eval/{task}", step, {"loss": loss})
+        for task, metrics in results.items():
+            self._scalars(f"training_eval/{task}", step, {"loss": metrics["loss"]})
+            if scores := {name: value for name, value in metrics.items() if name != "loss"}:
+                self._scalars(f"inference_eval/{task}", step, scores)
+                line = json.dumps({"step": step, "split": "validation", **scores}) + "\n"
+                _append(self._folder / "inference_eval" / f"{task}-metrics.jsonl", line.encode())
 
     def _scalars(self, subfolder: str, step: int, values: Mapping[str, float]) -> None:
         if subfolder not in self._event_files:
             with writing(self._folder / subfolder):
-                (self._folder / subfolder).mkdir(exist_ok=True)
+                (self._folder / subfolder).mkdir(parents=True, exist_ok=True)
             self._event_files[subfolder] = self._folder / subfolder / f"events.out.tfevents.{time.time():.6f}"
             self._event(subfolder, file_version="brain.Event:2")
             # TensorBoard drops earlier files' points from this step on.

@@ -1,7 +1,6 @@
 """The training loop."""
 
 import collections
-import math
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 
 from nguni_jax import console, devices
 from nguni_jax.checkpoints import native
-from nguni_jax.data.vocabularies import ByteVocabulary
+from nguni_jax.data.batches import row_count
 from nguni_jax.errors import UserError
 from nguni_jax.settings import Settings
 from nguni_jax.storage import replace_text
@@ -27,8 +26,9 @@ from nguni_jax.training.optimizers import learning_rate
 from nguni_jax.training.signals import StopRequest
 from nguni_jax.training.step import DeviceBatch, Trainer, TrainState
 
+Prepared = tuple[DeviceBatch, Work]
+
 _PREFETCHED_BATCHES = 2
-_SUSPICIOUS_BYTE_LOSS = 4.0  # A trained ByT5 starts near 1. Knowing only how common each letter is gives about 3.
 
 
 def train(settings: Settings) -> signal.Signals | None:
@@ -37,14 +37,15 @@ def train(settings: Settings) -> signal.Signals | None:
     with run_folder.claim(folder):
         job = plan_job(settings, folder)
         if job.resume_from and job.record.step == job.record.last_step:
-            native.restore(job.resume_from, "weights", job.network.shapes)  # Do not vouch for a damaged model.
+            next(native.open_checkpoint(job.resume_from).read_weights())  # Do not vouch for a damaged model.
             console.say(f"The run in {folder} is already complete, at step {job.record.step:,}.")
             return None
         summary.show_job(job, settings)
         devices.keep_compiled_programs()
         console.say("Compiling the training step")
-        trainer = fit_trainer(job.network, job.objective, settings, job.examples.training_batch(job.record.step))
-        summary.show_layout(trainer, settings.batch_size)
+        largest = job.curriculum.largest_batch()
+        trainer = fit_trainer(job.network, job.curriculum.objective, settings, largest)
+        summary.show_layout(trainer, row_count(largest))
         try:
             return _Loop(settings, job, trainer, folder).run()
         except jax.errors.JaxRuntimeError as error:
@@ -55,9 +56,9 @@ def train(settings: Settings) -> signal.Signals | None:
             ) from error
 
 
-def _prefetch(make_batch: Callable[[int], DeviceBatch], steps: range) -> Iterator[DeviceBatch]:
+def _prefetch(make_batch: Callable[[int], Prepared], steps: range) -> Iterator[Prepared]:
     with ThreadPoolExecutor(max_workers=1) as pool:
-        ahead: collections.deque[Future[DeviceBatch]] = collections.deque()
+        ahead: collections.deque[Future[Prepared]] = collections.deque()
         for step in steps:
             ahead.append(pool.submit(make_batch, step))
             if len(ahead) > _PREFETCHED_BATCHES:
@@ -80,20 +81,29 @@ class _Loop:
         self.state = self._starting_state()  # First, so that a damaged checkpoint leaves the folder as it was.
         replace_text(folder / "config.gin", settings.as_gin())
         self.logs = Logs(folder, self.step if job.resume_from else -1)
-        self.validation_sets = job.examples.validation_sets() if settings.eval_period else {}
         self.writer = native.CheckpointWriter(
-            folder, job.network.config, job.vocabulary, keep=settings.keep_checkpoints, keep_period=settings.keep_period
+            folder,
+            job.curriculum.config,
+            job.vocabulary,
+            keep=settings.keep_checkpoints,
+            keep_period=settings.keep_period,
         )
         self.saved_step = self.step if job.resume_from else None
         self.saved_at = time.monotonic()
         self.stop = StopRequest()
 
     def _starting_state(self) -> TrainState:
-        if path := self.job.resume_from:
+        job, shapes = self.job, self.trainer.state_shapes
+        if path := job.resume_from:
             console.say(f"Resuming from {path}")
-            return TrainState(*(native.restore(path, *item) for item in self.trainer.state_shapes._asdict().items()))
-        if self.job.initial:
-            return self.trainer.state_from(self.job.initial.read_weights())
+            if job.rows:
+                weights = self.trainer.put_weights(job.rows.narrow(native.open_checkpoint(path).read_weights()))
+            else:
+                weights = native.restore(path, "weights", shapes.weights)
+            return TrainState(weights, native.restore(path, "optimizer", shapes.optimizer))
+        if job.initial:
+            arrays = job.initial_weights(job.initial, self.settings.random_seed)
+            return self.trainer.state_from(job.rows.narrow(arrays) if job.rows else arrays)
         return self.trainer.random_state(self.settings.random_seed)
 
     def run(self) -> signal.Signals | None:
@@ -112,29 +122,29 @@ class _Loop:
         console.say(f"Saved {checkpoint}. To use it in Transformers: t5x export {self.folder} OUT_DIR")
         return None
 
-    def _train(self) -> None:
-        settings, run, examples = self.settings, self.job.record, self.job.examples
-        row = self.job.objective.work(self.job.network.config, examples.training_batch(self.step))
-        work = Work(tokens=row.tokens * settings.batch_size, flops=row.flops * settings.batch_size)
-        batches = _prefetch(
-            lambda step: self.trainer.put(examples.training_batch(step), settings.random_seed, step),
-            range(self.step, run.last_step),
+    def _prepare_batch(self, step: int) -> Prepared:
+        curriculum = self.job.curriculum
+        batch = curriculum.training_batch(step)
+        return self.trainer.put(batch, self.settings.random_seed, step), curriculum.objective.work(
+            curriculum.config, batch
         )
+
+    def _train(self) -> None:
+        settings, run = self.settings, self.job.record
         with console.progress(total=run.last_step - run.first_step) as update:
             monitor = Monitor(
                 self.logs,
                 update,
                 run,
-                work_per_step=work,
                 ceiling=devices.matrix_ceiling(self.trainer.compute.dtype),
                 log_period=settings.log_period,
                 on_first_loss=self._check_first_loss,
             )
-            for batch in batches:
+            for batch, work in _prefetch(self._prepare_batch, range(self.step, run.last_step)):
                 rate = learning_rate(settings, self.step - run.first_step, run.last_step - run.first_step)
                 self.state, metrics = self.trainer.step(self.state, batch, rate)
                 self.step += 1
-                monitor.add(self.step, rate, metrics)
+                monitor.add(self.step, rate, work, metrics)
                 self.writer.poll()
                 if self._validation_is_due() or self._save_is_due():
                     monitor.catch_up()
@@ -147,38 +157,31 @@ class _Loop:
             monitor.catch_up()
 
     def _check_first_loss(self, loss: float) -> None:
-        guessing = math.log(self.job.network.config.vocab_size)
-        is_suspicious = isinstance(self.job.vocabulary, ByteVocabulary) and loss > _SUSPICIOUS_BYTE_LOSS
-        if self.job.initial and (loss > guessing or is_suspicious):
-            verdict = "worse than" if loss > guessing else "not much better than"
-            console.warn(
-                f"The first loss, {loss:.2f}, is {verdict} uniform guessing ({guessing:.2f}). The likely cause is "
-                f"that {self.job.initial.name} was trained with other sentinels (see NOISE_SCHEME), "
-                "or not on span corruption."
-            )
+        if self.job.initial:
+            self.job.curriculum.check_first_loss(loss, self.job.initial.name)
 
     def _validation_is_due(self) -> bool:
-        if not self.validation_sets or self.logs.validation_step == self.step:
+        period, run, curriculum = self.settings.eval_period, self.job.record, self.job.curriculum
+        if not period or not curriculum.validation_tasks or self.logs.validation_step == self.step:
             return False
-        return self.step % self.settings.eval_period == 0 or self.step in (
-            self.job.record.first_step,
-            self.job.record.last_step,
-        )
+        if period == "epoch":
+            examples = (self.step - run.first_step) * self.settings.batch_size
+            ends_epoch = examples % curriculum.examples_per_epoch < self.settings.batch_size
+            return self.step == run.last_step or (ends_epoch and examples > 0)
+        return self.step % period == 0 or self.step in (run.first_step, run.last_step)
 
     def _validate_if_due(self) -> None:
         if not self._validation_is_due():
             return
-        losses = {}
-        for task, examples in self.validation_sets.items():
+        results, is_last = {}, self.step == self.job.record.last_step
+        for task in self.job.curriculum.validation_tasks:
             # The save comes first, and the restart makes up for this validation. A finished run has no restart.
-            if self.stop.received and self.step < self.job.record.last_step:
+            if self.stop.received and not is_last:
                 return
-            losses[task] = self.trainer.validation_loss(self.state.weights, examples, self.settings.batch_size)
-        require_finite(self.step, "validation loss", *losses.values())
-        self.logs.validation(self.step, losses)
-        prefix = f"{self.settings.mixture_or_task_name}_"
-        scores = "  ".join(f"{task.removeprefix(prefix)} {loss:.3f}" for task, loss in losses.items())
-        console.say(f"step {self.step:,}  validation loss  {scores}")
+            results[task] = self.job.curriculum.validate(task, self.trainer, self.state.weights, is_last=is_last)
+        require_finite(self.step, "validation loss", *(metrics["loss"] for metrics in results.values()))
+        self.logs.validation(self.step, results)
+        summary.show_validation(self.step, results, self.settings.mixture_or_task_name)
 
     def _save_is_due(self) -> bool:
         minutes = (time.monotonic() - self.saved_at) / 60
@@ -188,7 +191,7 @@ class _Loop:
         if self.saved_step == self.step:
             return
         require_finite(self.step, "largest weight", float(_largest_magnitude(self.state.weights)))
-        self.writer.save(
-            *self.state, self.job.history(self.step, self.logs.validation_step, self.logs.validation_losses)
-        )
+        weights = self.job.rows.widen(self.state.weights) if self.job.rows else self.state.weights
+        history = self.job.history(self.step, self.logs.validation_step, self.logs.latest_validation)
+        self.writer.save(weights, self.state.optimizer, history)
         self.saved_step, self.saved_at = self.step, time.monotonic()

@@ -34,7 +34,6 @@ class Monitor:
         update_progress: Callable[[int, str], None],
         run: RunRecord,
         *,
-        work_per_step: Work,
         ceiling: float,
         log_period: int,
         on_first_loss: Callable[[float], None],
@@ -42,18 +41,17 @@ class Monitor:
         self._logs = logs
         self._update_progress = update_progress
         self._run = run
-        self._work = work_per_step
         self._ceiling = ceiling
         self._log_period = log_period
         self._on_first_loss = on_first_loss
-        self._pending: collections.deque[tuple[int, float, StepMetrics]] = collections.deque()
-        self._recent_seconds: collections.deque[float] = collections.deque(maxlen=20)
+        self._pending: collections.deque[tuple[int, float, Work, StepMetrics]] = collections.deque()
+        self._recent: collections.deque[tuple[float, int, int]] = collections.deque(maxlen=20)
         self._started = self._last_finished = time.perf_counter()
 
-    def add(self, step: int, learning_rate: float, metrics: StepMetrics) -> None:
-        self._pending.append((step, learning_rate, metrics))
+    def add(self, step: int, learning_rate: float, work: Work, metrics: StepMetrics) -> None:
+        self._pending.append((step, learning_rate, work, metrics))
         # Queueing behind a slow step gains nothing, and would double the wait for a save on SIGTERM.
-        is_fast = bool(self._recent_seconds) and self._recent_seconds[-1] < _SLOW_STEP_SECONDS
+        is_fast = bool(self._recent) and self._recent[-1][0] < _SLOW_STEP_SECONDS
         while len(self._pending) > is_fast:
             self._report(*self._pending.popleft())
 
@@ -65,16 +63,16 @@ class Monitor:
         """Leaves a pause, for validation or a save, out of the training speed."""
         self._last_finished = time.perf_counter()
 
-    def _report(self, step: int, learning_rate: float, metrics: StepMetrics) -> None:
+    def _report(self, step: int, learning_rate: float, work: Work, metrics: StepMetrics) -> None:
         loss, gradient_norm = map(float, jax.device_get(metrics))
         require_finite(step, "loss or its gradient", loss, gradient_norm)
         if step == self._run.first_step + 1:
             self._on_first_loss(loss)
         now = time.perf_counter()
-        self._recent_seconds.append(now - self._last_finished)
+        self._recent.append((now - self._last_finished, work.tokens, work.flops))
         self._last_finished = now
-        seconds = sum(self._recent_seconds) / len(self._recent_seconds)
-        speed, utilisation = self._work.tokens / seconds, self._work.flops / seconds / self._ceiling
+        seconds, tokens, flops = map(sum, zip(*self._recent, strict=True))
+        speed, utilisation = tokens / seconds, flops / seconds / self._ceiling
         if step % self._log_period == 0 or step in (self._run.first_step + 1, self._run.last_step):
             values = {"loss": loss, "learning_rate": learning_rate, "gradient_norm": gradient_norm}
             self._logs.training(

@@ -13,11 +13,12 @@ from nguni_jax.data.batches import Batch
 from nguni_jax.models.dropout import Dropout
 from nguni_jax.models.layers import Compute
 from nguni_jax.models.t5 import T5, T5Config
+from nguni_jax.models.xlmr import Xlmr, XlmrConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Work:
-    """The size of one row."""
+    """The size of a batch, without its padding."""
 
     tokens: int
     flops: int
@@ -28,6 +29,14 @@ class Objective(Protocol):
         """The summed loss of some rows, and the weight to divide it by."""
 
     def work(self, config: Any, batch: Batch) -> Work: ...
+
+
+def _cross_entropy(logits: Array, labels: Array, weights: Array, z_loss: float) -> tuple[Array, Array]:
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    if z_loss:
+        losses += z_loss * jax.nn.logsumexp(logits, axis=-1) ** 2
+    weights = weights.astype(jnp.float32)
+    return jnp.sum(losses * weights), jnp.sum(weights)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,12 +54,26 @@ class TextToText:
             dropout=dropout,
             compute=compute,
         )
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["decoder_target_tokens"])
-        if self.z_loss:
-            losses += self.z_loss * jax.nn.logsumexp(logits, axis=-1) ** 2
-        weights = batch["decoder_loss_weights"].astype(jnp.float32)
-        return jnp.sum(losses * weights), jnp.sum(weights)
+        return _cross_entropy(logits, batch["decoder_target_tokens"], batch["decoder_loss_weights"], self.z_loss)
 
     def work(self, config: T5Config, batch: Batch) -> Work:
-        inputs, targets = batch["encoder_input_tokens"].shape[1], batch["decoder_target_tokens"].shape[1]
-        return Work(tokens=inputs + targets, flops=config.training_flops(inputs, targets))
+        (rows, inputs), targets = batch["encoder_input_tokens"].shape, batch["decoder_target_tokens"].shape[1]
+        return Work(tokens=rows * (inputs + targets), flops=rows * config.training_flops(inputs, targets))
+
+
+@dataclasses.dataclass(frozen=True)
+class PickedTokens:
+    """Cross-entropy at chosen positions of an encoder: masked LM, tagging and classification alike."""
+
+    z_loss: float = 0.0
+
+    def loss(self, model: Xlmr, batch: Mapping[str, Array], dropout: Dropout, compute: Compute) -> tuple[Array, Array]:
+        features = batch["tokens"], batch["positions"], batch.get("segments"), batch["picks"]
+        logits = model(*features, dropout=dropout, compute=compute)
+        return _cross_entropy(logits, batch["labels"], batch["weights"], self.z_loss)
+
+    def work(self, config: XlmrConfig, batch: Batch) -> Work:
+        tokens = int((batch["segments"] > 0).sum()) if "segments" in batch else batch["tokens"].size
+        return Work(
+            tokens=tokens, flops=config.training_flops(tokens, batch["tokens"].shape[1], int(batch["weights"].sum()))
+        )

@@ -39,6 +39,10 @@ def continued(previous: RunRecord, now: RunRecord, checkpoint: Path) -> RunRecor
             changes.append(
                 f"the corpus for {language} has changed ({before.tokens:,} tokens then, {text.tokens:,} now)"
             )
+    if previous.task and now.task:
+        changes += _differences({"the label set": previous.task.labels}, {"the label set": now.task.labels})
+        if previous.task.digest != now.task.digest:
+            changes.append(f"the data of {now.task.name} has changed")
     if now.last_step < previous.last_step:
         changes.append(f"its last step (TRAIN_STEPS) was {previous.last_step:,} and is now {now.last_step:,}")
     _refuse(checkpoint, changes)

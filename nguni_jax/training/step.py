@@ -60,9 +60,11 @@ class Trainer:
         shardings = sharding.shardings_of(self.state_shapes.weights)
         return self._with_optimizer(jax.jit(self.network.random_weights, out_shardings=shardings)(seed))
 
+    def put_weights(self, weights: NamedArrays) -> Weights:
+        return {name: jax.device_put(array, self.state_shapes.weights[name].sharding) for name, array in weights}
+
     def state_from(self, weights: NamedArrays) -> TrainState:
-        shapes = self.state_shapes.weights
-        return self._with_optimizer({name: jax.device_put(array, shapes[name].sharding) for name, array in weights})
+        return self._with_optimizer(self.put_weights(weights))
 
     def _with_optimizer(self, weights: Weights) -> TrainState:
         shardings = sharding.shardings_of(self.state_shapes.optimizer)

@@ -1,25 +1,26 @@
-"""Span-corruption examples drawn from a corpus."""
+"""Noised windows of text drawn from a corpus."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from nguni_jax.data.batches import Batch, text_to_text_batch
+from nguni_jax.data.batches import Batch
 from nguni_jax.data.corpus import Corpus
+from nguni_jax.data.masking import Masking
 from nguni_jax.data.noise import NoiseScheme
 from nguni_jax.data.sampling import Windows, cut_into_windows, examples_drawn, sampling_shares
 from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.errors import UserError
 
 
-class DenoisingExamples:
+class UnlabelledExamples:
     """Every example holds the same number of tokens, so a share of the examples is that share of the tokens."""
 
     def __init__(
         self,
         corpus: Corpus,
         vocabulary: Vocabulary,
-        noise: NoiseScheme,
+        noise: NoiseScheme | Masking,
         *,
         lengths: Mapping[str, int],
         batch_size: int,
@@ -60,7 +61,7 @@ class DenoisingExamples:
         text = np.concatenate([windows.between(first, stop) for windows, (first, stop) in drawn])
         # The dropout keys come from (seed, step), so the noise takes a stream of its own.
         random = np.random.default_rng(np.random.SeedSequence([self._seed, step], spawn_key=[1]))
-        return text_to_text_batch(*self.noise.corrupt(text, random))
+        return self.noise.batch(text, random, self.window)
 
     def validation_sets(self) -> dict[str, Batch]:
         """Windows spread evenly over the held-out text, with the same noise in every run."""
@@ -69,10 +70,6 @@ class DenoisingExamples:
             text = cut_into_windows(streams.validation, self.window)
             count = min(len(text), self._validation_examples)
             if count:
-                features = self.noise.corrupt(text[np.arange(count) * len(text) // count], np.random.default_rng(0))
-                inputs, targets = (
-                    np.pad(ids, ((0, 0), (0, length - ids.shape[1])))
-                    for ids, length in zip(features, self.noise.lengths(self.window), strict=True)
-                )
-                sets[self.corpus.task_name(language)] = text_to_text_batch(inputs, targets)
+                spread = text[np.arange(count) * len(text) // count]
+                sets[self.corpus.task_name(language)] = self.noise.batch(spread, np.random.default_rng(0), self.window)
         return sets

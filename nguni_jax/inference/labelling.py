@@ -1,0 +1,54 @@
+"""Runs a tagger or a classifier over packed examples, on all devices."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from nguni_jax import devices, sharding
+from nguni_jax.data.batches import pad_rows, row_count
+from nguni_jax.data.packing import Encoded, pack, row_length_for
+from nguni_jax.models.layers import Compute
+from nguni_jax.models.network import Network, Weights
+
+_TOKENS_ON_CPU = 1024
+_TOKENS_ON_ACCELERATOR = 16_384
+
+
+class Labeller:
+    def __init__(self, network: Network, mesh: Mesh, compute: Compute) -> None:
+        compute = dataclasses.replace(compute, remat="none", place=functools.partial(sharding.keep_by_row, mesh))
+
+        def forward(weights: Weights, batch: Mapping[str, jax.Array]) -> jax.Array:
+            features = (batch[name] for name in ("tokens", "positions", "segments", "picks"))
+            return network.bind(weights)(*features, compute=compute)
+
+        self._forward = jax.jit(forward, compiler_options=devices.compiler_options())
+        self._mesh = mesh
+
+    def logits(self, weights: Weights, examples: Sequence[Encoded]) -> list[np.ndarray]:
+        """For each example in order, a row of logits for each word, or one for the text."""
+        segments = [segment for example in examples for segment in example.segments]
+        if not segments:
+            return [np.empty((0, 1))] * len(examples)
+        length = row_length_for(segments)
+        batch, places = pack(segments, length)
+        most = max(1, (_TOKENS_ON_CPU if devices.on_cpu() else _TOKENS_ON_ACCELERATOR) // length)
+        needed = 2 ** math.ceil(math.log2(math.ceil(row_count(batch) / self._mesh.size)))
+        rows = min(most, needed) * self._mesh.size
+        results = []
+        for start in range(0, row_count(batch), rows):
+            part = pad_rows({name: x[start : start + rows] for name, x in batch.items()}, rows)
+            results.append(self._forward(weights, jax.device_put(part, sharding.by_row(self._mesh))))
+        logits = np.concatenate(jax.device_get(results))
+        counts = (sum(len(segment.picks) for segment in example.segments) for example in examples)
+        return np.split(logits.reshape(-1, logits.shape[-1])[places], list(itertools.accumulate(counts))[:-1])
+
+
+def best_labels(logits: Sequence[np.ndarray], labels: Sequence[str]) -> list[list[str]]:
+    return [[labels[index] for index in example.argmax(axis=-1)] for example in logits]

@@ -1,0 +1,125 @@
+"""Training a tagger or a classifier. The test split plays no part in it."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from nguni_jax import console
+from nguni_jax.checkpoints.stored import TaskRecord
+from nguni_jax.data.batches import Batch
+from nguni_jax.data.packing import Encoded, encode
+from nguni_jax.data.supervised import PackedExamples
+from nguni_jax.data.task import Task, digest
+from nguni_jax.data.vocabularies import PieceVocabulary, Vocabulary
+from nguni_jax.errors import UserError
+from nguni_jax.inference.labelling import Labeller, best_labels
+from nguni_jax.metrics.labels import warn_if_collapsed
+from nguni_jax.metrics.scoring import compute_scores
+from nguni_jax.models.network import ModelConfig, Weights
+from nguni_jax.models.xlmr import XlmrConfig
+from nguni_jax.settings import Settings
+from nguni_jax.training.curriculum import Validation
+from nguni_jax.training.objectives import Objective, PickedTokens
+from nguni_jax.training.step import Trainer
+
+
+class FineTuning:
+    def __init__(self, settings: Settings, task: Task, config: ModelConfig, vocabulary: Vocabulary) -> None:
+        assert task.kind != "text_to_text"
+        if not isinstance(config, XlmrConfig) or not isinstance(vocabulary, PieceVocabulary):
+            raise UserError(
+                f"{task.name} needs an XLM-R, such as FacebookAI/xlm-roberta-base, as its initial checkpoint."
+            )
+        if len(task.labels) < 2:
+            raise UserError(f"{task.name} has only the label {task.labels[0]!r}, so there is nothing to learn.")
+        length = min(settings.task_feature_lengths["inputs"], config.usable_length)
+        if length < 3:
+            raise UserError("Fine-tuning needs TASK_FEATURE_LENGTHS of at least 3.")
+        self.config: ModelConfig = dataclasses.replace(config, head=task.kind, labels=task.labels, input_length=length)
+        self.objective: Objective = PickedTokens(settings.z_loss)
+        self.validation_tasks = [task.name] if "validation" in task.splits else []
+        self._task, self._batch_size, self._length = task, settings.batch_size, length
+
+        splits = {
+            split: list(task.examples(split)) for split in ["train", *["validation"] * len(self.validation_tasks)]
+        }
+        self._gold = [example.targets for example in splits.get("validation", ())]
+        self._digest = digest(itertools.chain(*splits.values()))  # Both decide which embedding rows are trained.
+        ids = {label: index for index, label in enumerate(task.labels)}
+        encoded = {
+            split: [
+                inputs.labelled([ids[label] for label in example.targets])
+                for example, inputs in zip(
+                    examples,
+                    encode([x.inputs for x in examples], vocabulary, length, tagging=task.kind == "tagging"),
+                    strict=True,
+                )
+            ]
+            for split, examples in splits.items()
+        }
+        # Adam without decay leaves a row with no gradient exactly as it was. Most of XLM-R's rows never get one.
+        is_exact = settings.optimizer == "adamw" and not settings.weight_decay and not settings.from_scratch
+        self.embedding_rows = _renumber_tokens([*itertools.chain(*encoded.values())]) if is_exact else None
+        self._train, self._validation = encoded["train"], encoded.get("validation", [])
+        self.examples_per_epoch = len(self._train)
+        self._packed = PackedExamples(self._train, batch_size=settings.batch_size, seed=settings.random_seed)
+        self._labeller: Labeller | None = None
+
+    def training_batch(self, step: int) -> Batch:
+        return self._packed.training_batch(step)
+
+    def largest_batch(self) -> Batch:
+        return self._packed.largest_batch()
+
+    def validate(self, task: str, trainer: Trainer, weights: Weights, *, is_last: bool) -> dict[str, float]:
+        self._labeller = self._labeller or Labeller(trainer.network, trainer.mesh, trainer.compute)
+        logits = self._labeller.logits(weights, self._validation)
+        truth = [label for example in self._validation for segment in example.segments for label in segment.labels]
+        loss = -scipy.special.log_softmax(np.concatenate(logits), axis=-1)[np.arange(len(truth)), truth].mean()
+        predictions = best_labels(logits, self._task.labels)
+        if is_last:
+            warn_if_collapsed(task, self._gold, predictions)
+        scores = compute_scores(self._task, self._gold, predictions)
+        return {"loss": float(loss)} | {name: x.value for name, x in scores.items() if x.value is not None}
+
+    def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:
+        credit = self._task.credit
+        task = TaskRecord(
+            name=self._task.name,
+            title=credit.title,
+            licence=credit.licence,
+            citation=credit.citation,
+            labels=list(self._task.labels),
+            digest=self._digest,
+            examples=len(self._train),
+            validation=dict(validation.get(self._task.name, {})),
+        )
+        return {"task": task}
+
+    def show(self, first_step: int, last_step: int) -> None:
+        steps, count = last_step - first_step, len(self._train)
+        console.say(f"Task: {self._task.name}, with {count:,} examples and {len(self._task.labels)} labels")
+        console.say(
+            f"Steps: {steps:,} of {self._batch_size:,} examples ({steps * self._batch_size / count:.3g} epochs), "
+            f"packed into rows of {self._packed.row_length} tokens"
+        )
+        if cut := sum(example.is_cut for example in self._train):
+            console.say(f"{cut / count:.1%} of the training inputs are cut to {self._length} tokens.")
+        if not self.validation_tasks:
+            console.say(f"{self._task.name} has no validation split, so nothing is scored during training.")
+
+    def check_first_loss(self, loss: float, model_name: str) -> None:
+        """A new head starts by guessing."""
+
+
+def _renumber_tokens(examples: list[Encoded]) -> np.ndarray:
+    """Replaces each token by its rank among those in use, and returns those."""
+    segments = [segment for example in examples for segment in example.segments]
+    used = sorted({token for segment in segments for token in segment.tokens})
+    ranks = {token: rank for rank, token in enumerate(used)}
+    for segment in segments:
+        segment.tokens[:] = map(ranks.__getitem__, segment.tokens)
+    return np.array(used)

@@ -18,7 +18,9 @@ lint: .venv/installed-for-tests
 	$(BIN)/mypy
 
 benchmark: .venv/installed-for-tests
-	$(BIN)/python -m benchmarks.denoising
+	$(BIN)/python -m benchmarks.adaptation byt5
+	$(BIN)/python -m benchmarks.adaptation xlmr
+	$(BIN)/python -m benchmarks.finetuning
 	$(BIN)/python -m benchmarks.host
 	$(BIN)/python -m benchmarks.datasets
 

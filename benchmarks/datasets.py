@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.host import T5X, measure, write_corpus
+from benchmarks.host import write_corpus
+from benchmarks.measuring import T5X, measure
 
 # SADiLaR NER zu has the most sentences, and NCHLT Genre xh, at about 20 MB, the most text.
 SENTENCES, WORDS_IN_A_SENTENCE = 11_000, 18

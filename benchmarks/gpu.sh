@@ -2,7 +2,7 @@
 # The GPU checks and benchmarks. They need JAX, Flax, Optax, Orbax, PyTorch, Transformers and pytest, with the
 # packages from `make wheels`, but no network, TensorFlow, data or weights.
 #
-#   benchmarks/gpu.sh [checks | denoising [OPTION...] | memory]
+#   benchmarks/gpu.sh [checks | adaptation {byt5,xlmr} [OPTION...] | finetuning | memory]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,11 +12,15 @@ python3 -m pip install --quiet --no-index --no-deps --target "$scratch/site" .wh
 export PYTHONPATH="$scratch/site" HF_HUB_OFFLINE=1
 
 checks() {
-  python3 -m pytest -q --numprocesses 4 tests/test_step.py tests/test_transformers_parity.py
+  python3 -m pytest -q --numprocesses 4 tests/test_step.py tests/test_transformers_parity.py tests/test_xlmr_parity.py
 }
 
-denoising() {
-  python3 -m benchmarks.denoising "$@"
+adaptation() {
+  python3 -m benchmarks.adaptation "$@"
+}
+
+finetuning() {
+  python3 -m benchmarks.finetuning --synthetic --size large --epochs 20 --dtype bfloat16
 }
 
 # ByT5-large through the real command, within the memory of a 24 GB card.
@@ -25,4 +29,4 @@ memory() {
     --gin.MIXTURE_OR_TASK_NAME=demo_span_corruption --gin.TRAIN_STEPS=2 --gin.DEVICE_MEMORY_GB=23.5
 }
 
-if (($#)); then "$@"; else checks; denoising; memory; fi
+if (($#)); then "$@"; else checks; adaptation byt5; adaptation xlmr; finetuning; memory; fi

@@ -5,7 +5,6 @@ python -m benchmarks.host [--gigabytes 2]
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,31 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.measuring import T5X, measure
 from nguni_jax.catalogue import SPAN_CORRUPTION
 from nguni_jax.data.noise import noise_scheme
 from nguni_jax.data.unlabelled import UnlabelledExamples
 from nguni_jax.data.vocabularies import ByteVocabulary
 
-T5X = [sys.executable, "-m", "nguni_jax"]
 PREPARE = """
 import sys
 from nguni_jax.catalogue import SPAN_CORRUPTION
 from nguni_jax.data.vocabularies import ByteVocabulary
 SPAN_CORRUPTION.with_files({"xh": sys.argv[1]}).prepare(ByteVocabulary())
 """
-
-
-def measure(command: list[str], until: str | None = None) -> tuple[float, float]:
-    """Seconds until the command prints `until` or ends, and its peak memory in GB."""
-    start, seconds = time.perf_counter(), None
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    for line in process.stdout:
-        if until and line.startswith(until):
-            seconds = seconds or time.perf_counter() - start
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return seconds or time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
 def write_corpus(path: Path, gigabytes: float) -> None:

@@ -146,8 +146,9 @@ def _own_tasks() -> dict[str, OwnTask]:
             continue
         if not re.fullmatch(r"\w+", name):
             raise UserError("Give each task a name of its own, as in my_ner/Task.kind = 'tagging'.")
+        fields = f" It has: {', '.join(OwnTask.model_fields)}."
         for field in bindings.keys() - OwnTask.model_fields.keys():
-            raise UserError(f"{name}/Task has no setting {field}.{suggestion(field, OwnTask.model_fields)}")
+            raise UserError(f"{name}/Task has no setting {field}.{suggestion(field, OwnTask.model_fields) or fields}")
         try:
             tasks[name] = OwnTask(**copy.deepcopy(bindings))
         except pydantic.ValidationError as error:
@@ -167,5 +168,7 @@ def describe_invalid(error: pydantic.ValidationError, prefix: str = "") -> str:
     name = f"{prefix}{fault['loc'][0]}" if prefix else str(fault["loc"][0]).upper()
     if fault["type"] == "missing":
         return f"{name} is not set. Set it in a gin file, or with --gin.{name}=..."
+    if prefix and fault["loc"][0] in ("train", "validation", "test"):
+        return f"{name} takes a path, a list of paths, or {{'inputs': 'a.en', 'targets': 'a.zu'}}."
     example = f' An example: --gin.{name}="{_EXAMPLES[name]}"' if name in _EXAMPLES else ""
     return f"{name} cannot take {fault['input']!r}. {fault['msg']}.{example}"

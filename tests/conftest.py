@@ -7,7 +7,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tests import support
+from tests import support, xlmr_support
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("quick")
@@ -75,6 +75,11 @@ def random_byt5(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("models") / "byt5"
     support.write_random_t5(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def random_xlmr(tmp_path_factory) -> Path:
+    return xlmr_support.write_random_xlmr(tmp_path_factory.mktemp("models") / "xlmr")
 
 
 @pytest.fixture(scope="session")

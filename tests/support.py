@@ -160,13 +160,13 @@ def make_trainer(config, *, z_loss=0.0, dropout_rate=0.0, microbatches=1, comput
     from nguni_jax.models.layers import Compute
     from nguni_jax.models.network import Network
     from nguni_jax.settings import Recipe
-    from nguni_jax.training.objectives import TextToText
+    from nguni_jax.training.objectives import PickedTokens, TextToText
     from nguni_jax.training.optimizers import make_optimizer
     from nguni_jax.training.step import Trainer
 
     return Trainer(
         network=Network(config),
-        objective=TextToText(z_loss),
+        objective=(PickedTokens if hasattr(config, "head") else TextToText)(z_loss),
         optimizer=make_optimizer(Recipe.model_construct(**recipe)),
         max_gradient_norm=recipe.get("max_gradient_norm", 1.0),
         dropout_rate=dropout_rate,

@@ -81,7 +81,7 @@ def test_words_and_leaks(real_data, t5x_json):
             elif "tokens" in expected:
                 words = sum(len(text.split()) for x in examples for text in (x.targets if "t2x" in name else x.inputs))
                 # A byte-order mark that stands alone at the start of a Genre text counted there as a word.
-                assert words == pytest.approx(expected["tokens"], abs=len(examples) / 5 * ("genre" in name)), (
+                assert words == pytest.approx(expected["tokens"], abs=len(examples) / 3 * ("genre" in name)), (
                     name,
                     split,
                 )

@@ -38,6 +38,13 @@ def read(folder, kind, name, content, **fields):
         ),
         ("2003.conll", "-DOCSTART- -X- O\n\n# sent_id = 1\n" + CONLL.replace(" ", "  NN "), {}),
         ("middle.conll", CONLL.replace("O\n", "O x\n").replace("PER\n", "PER x\n"), {"target_column": 2}),
+        ("sentences.tsv", "tokens\ttags\n" + "".join(f"{' '.join(x)}\t{' '.join(y)}\n" for x, y in TAGGED), {}),
+        ("pandas.csv", "tokens,tags\n" + "".join(f'"{list(x)}","{list(y)}"\n' for x, y in TAGGED), {}),
+        (
+            "ids.jsonl",
+            "\n".join(json.dumps({"tokens": x, "tags": [int(t != "O") for t in y]}) for x, y in TAGGED),
+            {"labels": ["O", "B-PER"]},
+        ),
         ("lower.txt", CONLL.replace("B-PER", "b-per"), {"labels": ["O", "B-PER"]}),
         ("a.jsonl", "\n".join(json.dumps({"tokens": x, "ner": y}) for x, y in TAGGED), {"target_column": "ner"}),
         ("a.csv", "tokens,tags\n" + "".join(f"{' '.join(x)},{' '.join(y)}\n" for x, y in TAGGED), {}),
@@ -47,10 +54,15 @@ def test_tagging_files(name, content, fields, tmp_path):
     assert read(tmp_path, "tagging", name, content, **fields) == TAGGED
 
 
+def test_several_columns_of_references(tmp_path):
+    examples = read(tmp_path, "text_to_text", "a.csv", "source,a,b\nx,1,2\ny,3,\n", target_column=["a", "b"])
+    assert examples == [(("x",), ("1", "2")), (("y",), ("3",))]
+
+
 def test_conllu(tmp_path):
     rows = ["1-2\tKea\t_\t_\t_", "1\tKe\tke\tPRON\tSC", "2\t10 000\ta\tNUM\tN", "2.1\tx\tx\tX\tX"]
     content = "# newdoc\n# text = Kea\n" + "".join(row + "\t_" * 5 + "\n" for row in rows)
-    assert read(tmp_path, "tagging", "a.conllu", content) == [(("Ke", "10 000"), ("PRON", "NUM"))]
+    assert read(tmp_path, "tagging", "a.txt", content) == [(("Ke", "10 000"), ("PRON", "NUM"))]
     assert read(tmp_path, "tagging", "a.conllu", content, target_column="XPOS")[0][1] == ("SC", "N")
 
 
@@ -59,6 +71,8 @@ def test_conllu(tmp_path):
     [
         ("a.csv", 'text,label\n"Dumela, rra",yes\nKe a leboga,no\n', {}),
         ("excel.csv", "\ufeffText of my data\r\n;\r\nLabel;TEXT\r\nyes;Dumela, rra\r\n;\r\nno ;Ke a leboga\r\n", {}),
+        ("joined.csv", 'text,label\n"Dumela, rra",yes\n\ufeffText,Label\nKe a leboga,no\n', {}),
+        ("bare.csv", "Dumela, rra;yes\nKe a leboga;no\n", {"input_column": 1, "target_column": 2}),
         ("bare.tsv", "yes\tDumela, rra\n\nno\tKe a leboga", {"input_column": 2, "target_column": 1}),
         (
             "two.tsv",
@@ -84,7 +98,7 @@ def test_classification_files(name, content, fields, tmp_path):
         ("tagging", "a.txt", CONLL.replace("o O", " O"), "line 3, should have 2 fields"),
         ("tagging", "a.txt", CONLL.replace(" ", ","), "line 1, should have 2 fields, divided by tabs or spaces"),
         ("tagging", "a.txt", CONLL + "rra 0\n", "line 6: '0' is not a span tag"),
-        ("tagging", "a.txt", "Thabo B-PER\n\n" * 9, "line 2: a blank line follows every word"),
+        ("tagging", "a.txt", "Thabo B-PER\n\n" * 9, "a.txt has one word"),
         ("tagging", "a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "line 1: there are 2 words and 1 tags"),
         ("classification", "a.csv", "text,label\na,yes\nb,\n", "line 3: column 'label' is empty"),
         ("classification", "a.csv", "text,label\na,yes\n,no\n", "line 3: column 'text' is empty"),
@@ -95,6 +109,10 @@ def test_classification_files(name, content, fields, tmp_path):
             "Title\ntext,topic\na,yes\n",
             "line 2, has no columns named 'label'. It has: 'text', 'topic'",
         ),
+        ("tagging", "a.jsonl", '{"tokens": ["a", "b"], "tags": [0, 1]}', "have no names"),
+        ("classification", "a.csv", "a,yes\ntext,label\nb,no\n", "line 1, looks like data"),
+        ("classification", "a.csv", "text,label,note\na, b,yes,\n", "line 2, is malformed"),
+        ("classification", "a.jsonl", '{"text": "a", "label": NaN}', "not valid text"),
         ("classification", "a.csv", "text,label\n", "has no examples"),
         ("classification", "a.txt", "text,label\n", "Name it .csv"),
         ("classification", "a.jsonl", '{"text": "a", "label": ["x", "y"]}', "there are 2 labels"),
@@ -139,7 +157,7 @@ def test_a_datasets_id_with_class_numbers(tmp_path, monkeypatch):
     datasets.Dataset.from_list(rows, features).to_parquet(tmp_path / "hub/validation.parquet")
     options = {"dataset": str(tmp_path / "hub"), "test": "validation"}
     assert [example[:2] for example in task_of(kind="tagging", **options).examples("test")] == TAGGED
-    with pytest.raises(UserError, match="validation row 1: column 'label' is empty"):
+    with pytest.raises(UserError, match="validation row 1: 'label' is not valid"):
         task_of(kind="classification", input_column="tokens", **options).count("test")
 
 

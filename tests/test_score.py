@@ -51,6 +51,17 @@ def score(t5x, monkeypatch):
             "\ufeffword\ttag\r\n" + CONLL.replace(" ", "\t").replace("B-PER", "b-per").replace("\n", "\r\n"),
         ),
         ("with-gold.txt", "-DOCSTART- O O\n\n" + CONLL.replace(" ", " O ")),
+        (
+            "gold-last.txt",
+            CONLL.replace(" B-PER", " B-PER B-PER").replace(" O", " O O").replace("eKapa O O", "eKapa O B-LOC"),
+        ),
+        (
+            "t5x.jsonl",
+            "".join(
+                json.dumps({"inputs": {"inputs_pretokenized": x}, "prediction": y}) + "\n"
+                for x, y in zip(SENTENCES, TAGS, strict=True)
+            ),
+        ),
         ("tags-alone.txt", "B-PER\nO\nO\n\n\nO\nB-PER\n\n"),
         ("lines.txt", "\n".join(TAGS)),
         ("a.jsonl", json_lines(SENTENCES, [tags.split() for tags in TAGS])),
@@ -82,6 +93,19 @@ def test_classification(score):
     assert lenient == pytest.approx({"accuracy": 200 / 3, "f1_weighted": 700 / 9, "f1_macro": 250 / 3})
 
 
+def test_an_unknown_tag_is_never_free(score):
+    result = score("ner", "a.txt", "B-PER junk B-LOC\njunk B-PER\n", "--lenient", "--details")
+    assert result["scores"]["f1_weighted"] < 80
+    assert "unknown:2" in result["signatures"]["f1_weighted"]
+    assert score("ner", "a.txt", "B-PER O I-LOC\nO B-PER\n", "--json")["f1_micro"] == 100
+
+
+def test_exported_inputs_and_answers_line_up(score, t5x):
+    assert t5x("data export ner --lines --gin_file=tasks.gin").splitlines() == SENTENCES
+    answers = t5x("data export ner --gin_file=tasks.gin").replace('"target"', '"prediction"')
+    assert set(score("ner", "a.jsonl", answers, "--json").values()) == {100}
+
+
 def test_generation_takes_empty_outputs_and_chosen_references(score):
     assert score("mt", "a.txt", "Yebo mngane wami omuhle\nNgiyabonga\n\n", "--json")["chrf"] == 100
     assert score("mt", "a.txt", "Yebo mngane wami omuhle\nNgiyabonga", "--json", "--references=1")["chrf"] < 90
@@ -97,6 +121,9 @@ def test_generation_takes_empty_outputs_and_chosen_references(score):
         ("ner", "a.txt", CONLL.replace("B-PER", "B-PERS"), "'B-PERS' is not a label of ner. Did you mean B-PER?"),
         ("ner", "a.jsonl", json_lines(SENTENCES[::-1], TAGS[::-1]), "line 1: the input is 'Molo Sipho'"),
         ("topic", "a.txt", "sport\nnews\n", "ends after 2 predictions, and 3 are needed"),
+        ("mt", "a.txt", '{"Source": "Thanks", "Prediction": "a"}', "line 1: the input is 'Thanks'"),
+        ("mt", "a.txt", '{"generated_text": "a"}\n' * 2, "no columns named 'prediction'"),
+        ("mt", "a.txt", "Hello\tSawubona\nThanks\tNgiyabonga\n", "Give only the predictions"),
         ("topic", "a.txt", "", "ends after 0 predictions"),
         ("topic", "a.jsonl", '{"label": "news"}', "no columns named 'prediction'"),
         ("mt", "a.txt", "Title\nYebo\nNgiyabonga\n", "a.txt, line 3: there are more predictions than the 2 examples"),

@@ -6,6 +6,7 @@ import seqio
 
 from nguni_jax import tasks
 from nguni_jax.data.vocabularies import ByteVocabulary
+from tests import support
 
 LENGTHS = {"inputs": 128, "targets": 24}
 WORDS = {"xh": [f"x{n:06}" for n in range(40_000)], "ss": [f"s{n:06}" for n in range(2000)]}
@@ -71,3 +72,12 @@ def test_a_split_shorter_than_one_example_is_still_read():
         seqio.get_mixture_or_task("demo_span_corruption_nr").get_dataset(LENGTHS, "validation").as_numpy_iterator()
     )
     assert np.count_nonzero(example["inputs"]) < 128
+
+
+def test_the_masked_lm_mixture_has_xlmrs_ids_and_fresh_masks(mixture):
+    support.hub_model("FacebookAI/xlm-roberta-base")
+    dataset = seqio.get_mixture_or_task("nguni_mlm_ss").get_dataset({"inputs": 64, "targets": 64}, seed=0, num_epochs=2)
+    inputs, targets = (np.stack([x[name] for x in dataset.as_numpy_iterator()]) for name in ("inputs", "targets"))
+    assert (inputs[:, [0, -1]] == [0, 2]).all() and ((targets > 0).sum(axis=1) == 9).all()
+    assert (inputs[targets > 0] == 250_001).mean() == pytest.approx(0.8, abs=0.04)
+    assert len(np.unique(inputs, axis=0)) == len(inputs)

@@ -44,6 +44,24 @@ def test_a_users_file_can_include_and_refer_and_be_saved_on_windows(tmp_path):
         assert (settings.epochs, settings.train_steps_relative) == (2, None)
 
 
+def test_the_xlmr_preset_is_the_papers_recipe():
+    settings = with_flags(files=["nguni_xlmr.gin"])
+    assert (settings.train_steps_relative, settings.warmup_steps, settings.learning_rate) == (600_000, 0, 5e-5)
+    assert (settings.batch_size, settings.initial_checkpoint_path) == (80, "FacebookAI/xlm-roberta-large")
+
+
+@pytest.mark.parametrize(
+    ("task", "rate", "length"),
+    [("nchlt_pc_ss", 5e-5, 512), ("antc_zu", 2e-5, 512), ("masakhanews_topic_xh", 2e-5, 256)],
+)
+def test_finetune_picks_the_tasks_recipe_and_gives_way_to_flags(task, rate, length):
+    flags = f"--gin.MIXTURE_OR_TASK_NAME={task}", "--gin.MODEL_DIR=a"
+    settings = with_flags(*flags, files=["finetune.gin"])
+    assert (settings.learning_rate, settings.task_feature_lengths) == (rate, {"inputs": length})
+    assert (settings.epochs, settings.batch_size, settings.warmup_steps) == (20, 32, 0)
+    assert with_flags(*flags, "--gin.LEARNING_RATE=0.5", files=["finetune.gin"]).learning_rate == 0.5
+
+
 def test_the_length_set_last_wins(tmp_path):
     (tmp_path / "mine.gin").write_text("include 'demo.gin'\nEPOCHS = 50\n")
     assert with_flags("--gin.TRAIN_STEPS_RELATIVE=2", files=[str(tmp_path / "mine.gin")]).last_step(0, 1000) == 2
@@ -68,7 +86,7 @@ def test_the_saved_configuration_repeats_the_run(tmp_path):
         ("--gin.DTYPE=float16", "'bfloat16' or 'float32'"),
         ("--gin.CORPUS=text.txt", "An example: --gin.CORPUS="),
         ("--gin.CORPUS={xh:a.txt}", "quote each string"),
-        ("--gin.TASK_FEATURE_LENGTHS={'inputs':9}", "TASK_FEATURE_LENGTHS cannot take"),
+        ("--gin.TASK_FEATURE_LENGTHS={'targets':9}", "TASK_FEATURE_LENGTHS cannot take"),
         ("--gin.MIXTURE_OR_TASK_NAME=nguni_span", "Did you mean nguni_span_corruption?"),
         ("--gin.trainer.Trainer.x=1", "trainer.Trainer"),
         ("--gin_file=nguni-byt5.gin", "Did you mean nguni_byt5.gin?"),

@@ -63,6 +63,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     _set_up_libraries()
     try:
         sys.exit(arguments.run(arguments))
+    except BrokenPipeError:  # As in `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (UserError, OSError) as error:
         if os.environ.get("NGUNI_DEBUG"):
             raise

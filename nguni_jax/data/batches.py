@@ -1,6 +1,5 @@
 """What the trainer takes: rows of token ids, under the feature names of SeqIO's converters."""
 
-
 import numpy as np
 
 from nguni_jax.data.vocabularies import PAD_ID

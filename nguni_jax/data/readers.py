@@ -3,20 +3,14 @@
 Column names match in any letter case. Everything streams, and an error names the file and the line.
 """
 
-import csv
-import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from nguni_jax.data.files import MAX_LINE_CHARACTERS, File
+from nguni_jax.data.files import File
+from nguni_jax.data.tables import Column, Record, locate, positions_of, table_records
 from nguni_jax.errors import UserError, first_line
-
-Column = str | int
-"""A name, with dots for nested fields, or a position from 1 in a table with no header."""
-Record = tuple[str, list[object]]
-"""A file and line, and the values of the columns asked for."""
 
 _JSON_LINES = {".jsonl", ".ndjson", ".jl", ".json"}
 _TABLES = {".csv", ".tsv"}
@@ -24,22 +18,7 @@ _NOT_TEXT = {
     *(".tar", ".tgz", ".7z", ".rar", ".arrow", ".xml", ".tmx", ".html", ".htm"),
     *(".pdf", ".doc", ".docx", ".rtf", ".odt", ".xls", ".xlsx", ".ods"),
 }
-_SEPARATORS = ",\t;|"
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_LINES_SEARCHED_FOR_HEADER = 50
 _CHUNK_CHARACTERS = 1 << 20
-
-
-def _positions(column: Column, names: Sequence[str]) -> list[int]:
-    return [i for i, name in enumerate(names) if name.strip().lower() == str(column).lower()]
-
-
-def _locate(column: Column, names: Sequence[str], where: object) -> int:
-    found = _positions(column, names)
-    if len(found) != 1:
-        present = ", ".join(repr(name[:30]) for name in names[:12])
-        raise UserError(f"{where} has {len(found) or 'no'} columns named {column!r}. It has: {present}.")
-    return found[0]
 
 
 def nested_value(record: dict[str, Any], column: str, place: str) -> Any:
@@ -47,9 +26,16 @@ def nested_value(record: dict[str, Any], column: str, place: str) -> Any:
         return record[column]
     names = list(record)
     outer, _, inner = column.partition(".")
-    if inner and not _positions(column, names) and isinstance(value := nested_value(record, outer, place), dict):
+    if inner and not positions_of(column, names) and isinstance(value := nested_value(record, outer, place), dict):
         return nested_value(value, inner, place)
-    return record[names[_locate(column, names, f"{place},")]]
+    return record[names[locate(column, names, f"{place},")]]
+
+
+def record_values(
+    record: dict[str, Any], columns: Sequence[Column], optional: Sequence[str], place: str
+) -> list[object]:
+    values = [nested_value(record, str(column), place) for column in columns]
+    return values + [nested_value(record, x, place) if positions_of(x, list(record)) else None for x in optional]
 
 
 def require_text(value: object, column: Column, place: str) -> str:
@@ -82,84 +68,13 @@ def _parquet_objects(file: File, columns: Sequence[Column]) -> Iterator[tuple[st
         try:
             table = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
             names = table.schema_arrow.names
-            wanted = [_positions(x, names) or _positions(str(x).partition(".")[0], names) for x in columns]
+            wanted = [positions_of(x, names) or positions_of(str(x).partition(".")[0], names) for x in columns]
             subset = [names[i] for found in wanted for i in found] if all(wanted) else None
             rows = (row for batch in table.iter_batches(1024, columns=subset) for row in batch.to_pylist())
             for number, row in enumerate(rows, 1):
                 yield f"{file}, row {number}", row
         except (pyarrow.ArrowException, UnicodeDecodeError) as error:
             raise UserError(f"Could not read {file} as Parquet: {first_line(error)}.") from error
-
-
-def _find_header(head: Sequence[str], columns: Sequence[Column], separators: str) -> tuple[int, str]:
-    """The index of the header line, which may stand under a title, and the separator it uses."""
-
-    def cells(index: int, separator: str) -> list[str]:
-        return next(csv.reader([head[index]], delimiter=separator, skipinitialspace=True))
-
-    candidates = list(itertools.product([i for i, line in enumerate(head) if not line.isspace()], separators))
-    if isinstance(columns[0], int):
-        return 0, next((x for i, x in candidates[: len(separators)] if len(cells(i, x)) > 1), separators[0])
-    return max(
-        candidates, key=lambda x: (sum(bool(_positions(name, cells(*x))) for name in columns), len(cells(*x)) > 1)
-    )
-
-
-def _rows(file: File, start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that holds anything, and the line that it starts on."""
-
-    def lines() -> Iterator[str]:
-        return itertools.islice(file.lines(), start, None)
-
-    # Most TSV is not quoted, and a stray quote would join rows. It needs quoting only if its lines are uneven.
-    tabs = (line.count("\t") for line in lines() if not line.isspace())
-    if separator == "\t" and len(list(itertools.islice(itertools.groupby(tabs), 2))) == 1:
-        for number, line in enumerate(lines(), start + 1):
-            if not line.isspace():
-                cells = line.rstrip("\n").split("\t")
-                yield number, [x[1:-1].replace('""', '"') if _QUOTED.fullmatch(x) else x for x in cells]
-        return
-
-    rows = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
-    number = start + 1
-    try:
-        for row in rows:
-            if any(cell.strip() for cell in row):
-                yield number, row
-            number = start + rows.line_num + 1
-    except csv.Error as error:
-        raise _malformed(file, number, str(error), separator) from error
-
-
-def _malformed(file: File, number: int, fault: str, separator: str) -> UserError:
-    return UserError(
-        f"{file}, line {number}, is malformed: {fault}. Put a field that holds {separator!r} or quotes "
-        "in double quotes, and double the quotes inside it."
-    )
-
-
-def _table_records(file: File, columns: Sequence[Column], optional: Sequence[str]) -> Iterator[Record]:
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    head = list(itertools.islice(file.lines(), _LINES_SEARCHED_FOR_HEADER))
-    if all(line.isspace() for line in head) and all(line.isspace() for line in file.lines()):
-        return
-    if all(line.isspace() for line in head):
-        raise UserError(f"{file} starts with {len(head)} blank lines. Remove them.")
-    start, separator = _find_header(head, columns, ("\t" if file.format == ".tsv" else "") + _SEPARATORS)
-    rows = _rows(file, start, separator)
-    first_number, first = next(rows, (1, []))
-    header = None if isinstance(columns[0], int) else first
-    names = header or [str(position) for position in range(1, len(first) + 1)]
-    positions = [_locate(column, names, f"{file}, line {first_number},") for column in columns]
-    positions += [_locate(column, names, file) if _positions(column, names) else -1 for column in optional]
-    name = str(file)
-    for number, row in itertools.chain([(first_number, first)], rows):
-        if row != header:  # It comes again where files were joined.
-            if len(row) <= max(positions) or any(cell.strip() for cell in row[len(first) :]):
-                raise _malformed(
-                    file, number, f"it has {len(row)} fields and line {first_number} has {len(first)}", separator
-                )
-            yield f"{name}, line {number}", [row[i] if i >= 0 else None for i in positions]
 
 
 def has_records(file: File) -> bool:
@@ -169,11 +84,11 @@ def has_records(file: File) -> bool:
 def read_records(file: File, columns: Sequence[Column], optional: Sequence[str] = ()) -> Iterator[Record]:
     """The values of `columns` and then of `optional`, which are None where the file lacks them."""
     if file.format in _TABLES:
-        yield from _table_records(file, columns, optional)
+        yield from table_records(file, columns, optional)
     elif has_records(file):
         objects = json_objects(file) if file.format in _JSON_LINES else _parquet_objects(file, [*columns, *optional])
         for place, record in objects:
-            yield place, [*(nested_value(record, str(x), place) for x in columns), *map(record.get, optional)]
+            yield place, record_values(record, columns, optional, place)
     else:
         raise UserError(f"{file} has no suffix that says it has columns. Name it .csv, .tsv, .jsonl or .parquet.")
 

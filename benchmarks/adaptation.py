@@ -1,6 +1,6 @@
-"""Times the denoising step beside Transformers, on the device present.
+"""Times a step of ByT5's denoising or XLM-R's masked LM beside Transformers, on the device present.
 
-    python -m benchmarks.denoising
+    python -m benchmarks.adaptation {byt5,xlmr}
 
 Both sides start from the same random weights and take the same batches, with dropout, clipping and the optimizer.
 Each runs in a process of its own, one after the other, so that it has the whole device. Nothing is downloaded.
@@ -8,18 +8,26 @@ Each runs in a process of its own, one after the other, so that it has the whole
 
 import argparse
 import dataclasses
-import multiprocessing
 import os
 import resource
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from benchmarks.measuring import alone
+from benchmarks.random_xlmr import write_random_xlmr
+
+SAMPLE = Path(__file__).parents[1] / "tasks/model_written_sample/zu.txt"
+# The size, batch and optimizer on a CPU, and on an accelerator.
+_DEFAULTS = {
+    "byt5": (("small", 2, "adafactor"), ("large", 64, "adamw")),
+    "xlmr": (("base", 4, "adamw"), ("large", 80, "adamw")),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,8 +60,11 @@ def _job(options: argparse.Namespace, folder: Path) -> Any:
     from nguni_jax.training.job import plan_job
 
     bindings = [f"BATCH_SIZE = {options.batch}", f"OPTIMIZER = '{options.optimizer}'", f"DTYPE = '{options.dtype}'"]
-    bindings += [f"DROPOUT_RATE = {options.dropout}", "MIXTURE_OR_TASK_NAME = 'demo_span_corruption'"]
-    settings = load_settings(["nguni_byt5.gin", f"byt5/{options.size}.gin"], bindings)
+    bindings += [f"DROPOUT_RATE = {options.dropout}", f"CORPUS = {{'xh': '{SAMPLE}'}}"]
+    if options.model == "byt5":
+        settings = load_settings(["nguni_byt5.gin", f"byt5/{options.size}.gin"], bindings)
+    else:
+        settings = load_settings(["nguni_xlmr.gin"], [*bindings, f"INITIAL_CHECKPOINT_PATH = '{folder}/model'"])
     return settings, plan_job(settings, folder)
 
 
@@ -65,19 +76,23 @@ def prepare(options: argparse.Namespace, folder: Path) -> tuple[argparse.Namespa
     from nguni_jax.checkpoints.export import export
     from nguni_jax.checkpoints.stored import StoredModel
 
-    defaults = ("small", 2, "adafactor") if devices.on_cpu() else ("large", 64, "adamw")
+    defaults = _DEFAULTS[options.model][not devices.on_cpu()]
     for name, default in zip(
         ("size", "batch", "optimizer", "dtype"), (*defaults, devices.resolve_dtype()), strict=True
     ):
         setattr(options, name, getattr(options, name) or default)
+    if options.model == "xlmr":
+        write_random_xlmr(options.size, folder / "model")
     _, job = _job(options, folder)
-    weights = jax.device_get(jax.jit(job.network.random_weights)(0))
-    config = job.network.config
-    model = StoredModel(name="random", config=config, vocabulary=job.vocabulary, read_weights=weights.items)
-    export(model, folder / "model")
+    if options.model == "byt5":
+        weights = jax.device_get(jax.jit(job.network.random_weights)(0))
+        model = StoredModel(
+            name="random", config=job.network.config, vocabulary=job.vocabulary, read_weights=weights.items
+        )
+        export(model, folder / "model")
     for step in range(options.steps + 2):
-        np.savez(folder / f"{step}.npz", **job.examples.training_batch(step))
-    flops = options.batch * job.objective.work(config, job.examples.training_batch(0)).flops
+        np.savez(folder / f"{step}.npz", **job.curriculum.training_batch(step))
+    flops = job.curriculum.objective.work(job.network.config, job.curriculum.training_batch(0)).flops
     return options, jax.devices()[0].device_kind, flops, devices.matrix_ceiling(options.dtype)
 
 
@@ -89,14 +104,14 @@ def ours(options: argparse.Namespace, folder: Path) -> Result:
 
     settings, job = _job(options, folder)
     start = time.perf_counter()
-    trainer = fit_trainer(job.network, job.objective, settings, job.examples.training_batch(0))
+    trainer = fit_trainer(job.network, job.curriculum.objective, settings, job.curriculum.training_batch(0))
     compiling = time.perf_counter() - start
     state = trainer.state_from(open_model(str(folder / "model")).read_weights())
-    loss = trainer.validation_loss(state.weights, job.examples.training_batch(0), options.batch)
+    loss = trainer.validation_loss(state.weights, job.curriculum.training_batch(0), options.batch)
 
     def take_step(step: int) -> float:
         nonlocal state
-        state, metrics = trainer.step(state, trainer.put(job.examples.training_batch(step), 0, step), 1e-5)
+        state, metrics = trainer.step(state, trainer.put(job.curriculum.training_batch(step), 0, step), 1e-5)
         return float(metrics.loss)
 
     first, step = _time_steps(take_step, options.steps)
@@ -113,9 +128,12 @@ def peer(options: argparse.Namespace, folder: Path, compiled: bool, rows: int) -
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = transformers.T5ForConditionalGeneration.from_pretrained(
-        folder / "model", dropout_rate=options.dropout, use_cache=False, attn_implementation="sdpa"
-    ).to(device)
+    if options.model == "byt5":
+        kind, rates = transformers.T5ForConditionalGeneration, ["dropout_rate"]
+    else:
+        kind, rates = transformers.XLMRobertaForMaskedLM, ["hidden_dropout_prob", "attention_probs_dropout_prob"]
+    settings = dict.fromkeys(rates, options.dropout) | {"use_cache": False, "attn_implementation": "sdpa"}
+    model = kind.from_pretrained(folder / "model", **settings).to(device)
     forward = torch.compile(model) if compiled else model
     if options.optimizer == "adamw":
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, weight_decay=0, fused=True)
@@ -124,8 +142,12 @@ def peer(options: argparse.Namespace, folder: Path, compiled: bool, rows: int) -
 
     def losses(network: Any, step: int) -> Any:
         batch = np.load(folder / f"{step}.npz")
-        names = "encoder_input_tokens", "decoder_target_tokens"
-        for inputs, targets in zip(*(torch.tensor(batch[x]).long().to(device).split(rows) for x in names), strict=True):
+        if options.model == "byt5":
+            arrays = batch["encoder_input_tokens"], batch["decoder_target_tokens"]
+        else:
+            arrays = batch["tokens"], np.full_like(batch["tokens"], -100)
+            np.put_along_axis(arrays[1], batch["picks"], batch["labels"], axis=1)
+        for inputs, targets in zip(*(torch.tensor(x).long().to(device).split(rows) for x in arrays), strict=True):
             with torch.autocast(device, torch.bfloat16, enabled=options.dtype == "bfloat16"):
                 loss = network(input_ids=inputs, labels=targets).loss
             yield loss * len(inputs) / options.batch
@@ -153,16 +175,12 @@ def peer(options: argparse.Namespace, folder: Path, compiled: bool, rows: int) -
     )
 
 
-def alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--size", help="of ByT5 (small on a CPU, else large)")
-    parser.add_argument("--batch", type=int, help="examples a step (2 on a CPU, else 64)")
-    parser.add_argument("--optimizer", choices=["adamw", "adafactor"], help="(adafactor on a CPU, else adamw)")
+    parser.add_argument("model", choices=list(_DEFAULTS))
+    parser.add_argument("--size", help="(small or base on a CPU, else large)")
+    parser.add_argument("--batch", type=int, help="examples a step (the default suits the device)")
+    parser.add_argument("--optimizer", choices=["adamw", "adafactor"])
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="(the trainer's default)")
     parser.add_argument("--dropout", type=float, default=0.1)
     parser.add_argument("--steps", type=int, default=3, help="timed, after two that warm up")
@@ -173,7 +191,7 @@ def main() -> None:
         folder = Path(name)
         options, device, flops, ceiling = alone(prepare, parser.parse_args(), folder)
         print(
-            f"ByT5-{options.size}, {options.batch} x 1024/189, {options.optimizer}, dropout {options.dropout}, "
+            f"{options.model}-{options.size}, batch {options.batch}, {options.optimizer}, dropout {options.dropout}, "
             f"{options.dtype}, on {device}. XLA's matrix ceiling is {ceiling / 1e9:,.0f} GFLOP/s.\n\n"
             "| | s/step | Sequences/s | Our speed-up | Of ceiling | Peak GB | First step, s | Loss | Layout |\n"
             + "|---" * 9

@@ -37,9 +37,16 @@ def load_examples(task: str, split: str = "test", *, gin_file: str | None = None
 
 
 def score(
-    task: str, predictions: Sequence[str | Sequence[str]], split: str = "test", *, gin_file: str | None = None
+    task: str,
+    predictions: Sequence[str | Sequence[str]],
+    split: str = "test",
+    *,
+    gin_file: str | None = None,
+    lenient: bool = False,
 ) -> dict[str, Any]:
     """What `t5x score --details` prints, for one prediction for each example in order."""
     found = _task(task, split, gin_file)
     examples = list(found.examples(split))
-    return scoring.score(found, split, examples, check_predictions(found, examples, predictions)).as_json()
+    return scoring.score(
+        found, split, examples, check_predictions(found, examples, predictions, lenient=lenient)
+    ).as_json()

@@ -1,12 +1,13 @@
 """Turns gin files and command-line bindings into checked settings and tasks."""
 
+import contextlib
 import copy
 import dataclasses
 import io
 import re
 import tokenize
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ AnySettings = typing.TypeVar("AnySettings", Settings, InferenceSettings)
 
 PRESETS = Path(__file__).with_name("gin")
 
-_RELATIVE_LENGTHS = [(name, "gin.macro") for name in ("TRAIN_STEPS_RELATIVE", "EPOCHS")]
+_RELATIVE_LENGTHS = ("TRAIN_STEPS_RELATIVE", "EPOCHS")
 _EXAMPLES = {"CORPUS": "{'xh': 'xh.txt', 'zu': 'zu/*.jsonl'}", "TASK_FEATURE_LENGTHS": "{'inputs': 512, 'targets': 95}"}
 
 
@@ -47,21 +48,28 @@ class Configuration:
     own_tasks: dict[str, OwnTask]
 
     def settings(self) -> Settings:
-        return self._checked(Settings, self._for_task() | self.macros, architecture=self.architecture)
+        """Of the macros that apply, the one set last wins. That goes for TRAIN_STEPS_RELATIVE against EPOCHS too."""
+        scopes, chosen = self._scopes(), dict[str, Any]()
+        for name, value in self.macros.items():
+            scope, _, macro = name.rpartition("/")
+            if scope in scopes:
+                if macro in _RELATIVE_LENGTHS and value is not None:
+                    chosen |= dict.fromkeys(_RELATIVE_LENGTHS)
+                chosen[macro] = value
+        return self._checked(Settings, chosen, architecture=self.architecture)
 
     def inference_settings(self) -> InferenceSettings:
         return self._checked(InferenceSettings, self.macros)
 
-    def _for_task(self) -> dict[str, Any]:
-        """The macros set under the task's kind, and over those the ones under its name."""
-        scoped = [(*name.rsplit("/", 1), value) for name, value in self.macros.items() if "/" in name]
+    def _scopes(self) -> set[str]:
+        """A macro may be set under the task's kind or name."""
+        used = {name.rpartition("/")[0] for name in self.macros} - {""}
         name = self.macros.get("MIXTURE_OR_TASK_NAME")
-        if not scoped or not isinstance(name, str) or registry.is_corpus(name):
-            return {}
-        for scope in {scope for scope, _, _ in scoped} - set(typing.get_args(Kind)):
+        if not used or not isinstance(name, str) or registry.is_corpus(name):
+            return {""}
+        for scope in used.difference(typing.get_args(Kind)):
             registry.find_task(scope, self.own_tasks)
-        task = registry.find_trainable_task(name, self.own_tasks)
-        return {macro: value for wanted in (task.kind, name) for scope, macro, value in scoped if scope == wanted}
+        return {"", name, registry.find_trainable_task(name, self.own_tasks).kind}
 
     def _checked(self, kind: type[AnySettings], macros: dict[str, Any], **more: Any) -> AnySettings:
         fields = {name.lower(): value for name, value in macros.items() if name.lower() in kind.model_fields}
@@ -74,8 +82,9 @@ class Configuration:
 def read_gin(files: Sequence[str], bindings: Sequence[str] = (), search_paths: Sequence[str] = ()) -> Configuration:
     """Later files win over earlier ones, and bindings over all files."""
     try:
-        _parse(files, bindings, search_paths)
-        return Configuration(macros=_macros(), architecture=gin.get_bindings(_architecture), own_tasks=_own_tasks())
+        with _private_gin():
+            _parse(files, bindings, search_paths)
+            return Configuration(macros=_macros(), architecture=gin.get_bindings(_architecture), own_tasks=_own_tasks())
     except (SyntaxError, tokenize.TokenError, ValueError, TypeError, OSError, ImportError, RecursionError) as error:
         raise UserError(f"Could not read the gin configuration: {_describe(error)}") from error
 
@@ -84,15 +93,36 @@ def load_settings(files: Sequence[str], bindings: Sequence[str] = (), search_pat
     return read_gin(files, bindings, search_paths).settings()
 
 
-def _parse(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence[str]) -> None:
+@contextlib.contextmanager
+def _private_gin() -> Iterator[None]:
+    """gin's state is global, and a program that calls us may have its own. gin also offers no way to replace these."""
+
     def read(path: str) -> io.StringIO:
-        text = io.StringIO("".join(File(Path(path)).lines()))
+        text = io.StringIO("".join(File(Path(path)).lines()))  # gin's own reader fails on a byte-order mark.
         text.name = path
         return text
 
-    gin.clear_config()
-    # gin can only add to these lists, and its own reader fails on a byte-order mark.
-    gin.config._FILE_READERS[:] = [(read, lambda path: Path(path).is_file())]
+    ours = {"_CONFIG": {}, "_LOCATION_PREFIXES": [], "_FILE_READERS": [(read, lambda path: Path(path).is_file())]}
+    theirs = {name: getattr(gin.config, name) for name in ours}
+    vars(gin.config).update(ours)
+    try:
+        with gin.unlock_config():
+            yield
+    finally:
+        vars(gin.config).update(theirs)
+
+
+@contextlib.contextmanager
+def _as_latest() -> Iterator[None]:
+    """Moves whatever the block binds to the end, where gin would leave it in its first place."""
+    earlier, gin.config._CONFIG = gin.config._CONFIG, {}
+    yield
+    for key, values in gin.config._CONFIG.items():
+        earlier[key] = earlier.pop(key, {}) | values
+    gin.config._CONFIG = earlier
+
+
+def _parse(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence[str]) -> None:
     for file in (Path(name).expanduser() for name in files):
         beside = [str(file.parent)] if file.is_file() else []  # For its includes.
         folders = gin.config._LOCATION_PREFIXES[:] = ["", *search_paths, *beside, str(PRESETS)]
@@ -100,25 +130,18 @@ def _parse(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence
             presets = sorted(str(path.relative_to(PRESETS)) for path in PRESETS.rglob("*.gin"))
             hint = suggestion(str(file), presets) or f" The presets are {', '.join(presets)}."
             raise UserError(f"There is no gin file {file}.{hint}")
-        gin.parse_config_file(str(file))
-        _keep_latest_length()
+        with _as_latest():
+            gin.parse_config_file(str(file))
+            if file.name == "config.gin" and file.with_name("run.json").exists():  # The run may have been moved.
+                gin.parse_config(f"MODEL_DIR = {str(file.parent)!r}")
     for binding in bindings:
         try:
-            gin.parse_config(binding)
+            with _as_latest():
+                gin.parse_config(binding)
         except (SyntaxError, tokenize.TokenError) as error:
             raise UserError(
                 f"Could not read the binding {binding}. Check its brackets, and quote each string."
             ) from error
-        _keep_latest_length()
-
-
-def _keep_latest_length() -> None:
-    """A preset sets TRAIN_STEPS_RELATIVE or EPOCHS, so the one that the user adds must replace it."""
-    config = gin.config._CONFIG
-    lengths = [key for key in config if key in _RELATIVE_LENGTHS]
-    given = [key for key in lengths if config[key]["value"] is not None]
-    for key in set(lengths) - set(given[-1:]):
-        del config[key]
 
 
 def _macros() -> dict[str, Any]:

@@ -127,6 +127,7 @@ class InferenceSettings(pydantic.BaseModel, frozen=True):
 
     mixture_or_task_name: Text
     split: Literal["train", "validation", "test"] = "test"
+    task_feature_lengths: dict[Literal["inputs", "targets"], Length] = {}
     checkpoint_path: Text | None = None
     model_dir: Text | None = None
     eval_output_dir: Text | None = None
@@ -135,6 +136,8 @@ class InferenceSettings(pydantic.BaseModel, frozen=True):
     own_tasks: dict[str, OwnTask] = {}
 
     def model(self) -> str:
+        if not self.checkpoint_path and self.model_dir and not Path(self.model_dir).expanduser().is_dir():
+            raise UserError(f"There is no run in {self.model_dir}. Train it first, or set CHECKPOINT_PATH.")
         if name := self.checkpoint_path or self.model_dir:
             return name
         raise UserError("CHECKPOINT_PATH is not set. Name the model with --gin.CHECKPOINT_PATH=...")

@@ -43,7 +43,7 @@ def test_validation_runs_each_epoch(tagger):
 
 
 def test_training_never_reads_the_test_split(tagger, t5x, trained):
-    Path("other.conll").write_text("Abantu B-U\nbaya B-A\nbona O\n")
+    Path("other.conll").write_text("Abantu B-U\nbaya B-NEW\nbona O\n")
     shutil.rmtree("run/checkpoint_90")
     assert "Resuming from run/checkpoint_50" in t5x(TRAIN_NER, "--gin.ner/Task.test=other.conll")
     support.assert_same_weights("run", trained / "run")
@@ -116,10 +116,36 @@ def test_adapt_then_classify_then_export(tagger, t5x):
     assert Path("out/README.md").read_text().count("## Training from") == 2
 
 
+def test_a_moved_run_scores_itself_and_an_unfinished_one_says_so(tagger, t5x):
+    shutil.copytree("run", "aside")
+    shutil.rmtree("aside/checkpoint_90")
+    assert "step 50 of a run of 90" in t5x("eval --gin_file=aside/config.gin")
+    assert support.json_lines("aside/eval/inference_eval/ner-metrics.jsonl")[0]["finished"] is False
+
+
+def test_a_head_is_kept_under_another_order_and_steps_count_afresh(tagger, t5x):
+    t5x("export run out")
+    for start in "run", "out":
+        flags = f"--gin.INITIAL_CHECKPOINT_PATH={start} --gin.MODEL_DIR=from-{start} --gin.TRAIN_STEPS_RELATIVE=2"
+        t5x(f"{TRAIN_NER} {flags}", "--gin.ner/Task.labels=['O', 'I-U', 'B-U', 'I-A', 'B-A']")
+    assert support.losses("from-run") == support.losses("from-out")
+    assert support.losses("from-run")[0] < 0.3
+
+
+def test_the_api_leaves_the_callers_gin_alone(tagger):
+    import gin
+
+    gin.parse_config("THEIRS = 5")
+    assert len(api.load_examples("ner", gin_file="tasks.gin")) == 8
+    assert gin.query_parameter("%THEIRS") == 5
+    with pytest.raises(api.UserError, match="Input 2"):
+        api.load_model("run").predict(["Molo", None])
+
+
 def test_a_collapsed_run_is_flagged(tagger, t5x):
-    Path("train.conll").write_text("Molo O\nwena O\n")
+    Path("train.conll").write_text("Molo O\nMolo O\n\n" * 40 + "Molo B-A\nMolo O\n")
     assert "collapsed to one class" in t5x(
-        TRAIN_NER, "--gin.MODEL_DIR=flat", "--gin.TRAIN_STEPS=10", "--gin.EVAL_PERIOD=99"
+        TRAIN_NER, "--gin.MODEL_DIR=flat", "--gin.TRAIN_STEPS=10", "--gin.EVAL_PERIOD=0"
     )
 
 

@@ -20,7 +20,9 @@ def vocabulary(random_xlmr):
 
 def test_masks_are_15_percent_and_80_10_10():
     text = np.random.default_rng(1).integers(4, 9000, (400, 510))
-    batch = Masking(density=0.15, start_id=0, end_id=2, mask_id=9000).batch(text, np.random.default_rng(0), 510)
+    batch = Masking(density=0.15, start_id=0, end_id=2, mask_id=9000, size=9001).batch(
+        text, np.random.default_rng(0), 510
+    )
     assert batch["picks"].shape == (400, 76) and (batch["tokens"][:, [0, -1]] == [0, 2]).all()
     assert (batch["picks"].min(), batch["picks"].max()) == (1, 510)
     shown = np.take_along_axis(batch["tokens"], batch["picks"], axis=1)

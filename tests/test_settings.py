@@ -60,6 +60,9 @@ def test_finetune_picks_the_tasks_recipe_and_gives_way_to_flags(task, rate, leng
     assert (settings.learning_rate, settings.task_feature_lengths) == (rate, {"inputs": length})
     assert (settings.epochs, settings.batch_size, settings.warmup_steps) == (20, 32, 0)
     assert with_flags(*flags, "--gin.LEARNING_RATE=0.5", files=["finetune.gin"]).learning_rate == 0.5
+    scoped = f"--gin.{task}/BATCH_SIZE=128"
+    assert with_flags(*flags, scoped, files=["finetune.gin"]).batch_size == 128
+    assert with_flags(*flags, scoped, "--gin.BATCH_SIZE=32", files=["finetune.gin"]).batch_size == 32
 
 
 def test_the_length_set_last_wins(tmp_path):

@@ -60,7 +60,8 @@ def test_logits_loss_and_gradients(name, head, tmp_path):
     theirs, ours = with_head(name, head, tmp_path)
     weights = dict(ours.read_weights())
     batch, places, inputs = batches_for(head, ours.vocabulary, transformers.AutoTokenizer.from_pretrained(name))
-    expected = theirs(**inputs)
+    # In float32, PyTorch's own rounding of the real masked-LM gradients is about the tolerance.
+    expected = theirs.double()(**inputs)
     expected.loss.backward()
 
     features = [batch.get(feature) for feature in ("tokens", "positions", "segments", "picks")]

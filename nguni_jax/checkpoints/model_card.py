@@ -58,7 +58,10 @@ def _describe_task(task: TaskRecord, validation_step: int | None) -> list[str]:
     facts = {"Data": task.title, "Licence": task.licence, "Citation": task.citation, "Labels": ", ".join(task.labels)}
     facts["Training examples"] = f"{task.examples:,}"
     facts |= {f"Validation {name} at step {validation_step}": f"{value:.2f}" for name, value in task.validation.items()}
-    return [_table(["Task", _text(task.name)], facts.items())]
+    return [
+        _table(["Task", _text(task.name)], facts.items()),
+        *["**This model collapsed: it gives one answer to everything.**"] * task.collapsed,
+    ]
 
 
 def _describe_run(run: RunRecord) -> list[str]:

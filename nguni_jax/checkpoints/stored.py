@@ -38,6 +38,7 @@ class TaskRecord(pydantic.BaseModel):
     digest: str
     examples: int
     validation: dict[str, float]
+    collapsed: bool = False
 
 
 class RunRecord(pydantic.BaseModel):

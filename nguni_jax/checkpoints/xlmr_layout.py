@@ -62,6 +62,8 @@ def import_model(theirs: Mapping[str, Any], tensors: Tensors) -> tuple[XlmrConfi
     if head in ("tagging", "classification"):
         names = theirs.get("id2label", {})
         labels = [str(names.get(str(i), f"LABEL_{i}")) for i in range(len(tensors[_HEADS[head][1]]()))]
+        if len(labels) < 2 or theirs.get("problem_type") in ("regression", "multi_label_classification"):
+            head, labels = "none", []  # Its answer is not the best of its labels, but its encoder can be fine-tuned.
     if head == "masked_lm":
         decoder, embedding = (
             tensors.get(x) for x in ("lm_head.decoder.weight", "roberta.embeddings.word_embeddings.weight")

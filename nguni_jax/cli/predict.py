@@ -20,7 +20,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     files = [File(Path("/dev/stdin"))] if arguments.file == "-" else find_files([arguments.file])
     model = Model(open_model(arguments.model), arguments.dtype)
-    for chunk in in_chunks(line for file in files for line in file.lines()):
+    lines = (line for file in files for line in file.lines())
+    is_typed = arguments.file == "-" and sys.stdin.isatty()
+    for chunk in ([line] for line in lines) if is_typed else in_chunks(lines):
         texts = [line.removesuffix("\n") for line in chunk]
         sys.stdout.buffer.write("".join(map(prediction_line, texts, model.predict(texts))).encode())
         sys.stdout.flush()

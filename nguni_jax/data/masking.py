@@ -22,11 +22,12 @@ class Masking:
     start_id: int
     end_id: int
     mask_id: int
+    size: int
 
     @classmethod
     def for_vocabulary(cls, vocabulary: PieceVocabulary, density: float | None = None) -> Self:
         start_id, end_id, mask_id = map(vocabulary.control_id, ("<s>", "</s>", "<mask>"))
-        return cls(density=density or 0.15, start_id=start_id, end_id=end_id, mask_id=mask_id)
+        return cls(density=density or 0.15, start_id=start_id, end_id=end_id, mask_id=mask_id, size=vocabulary.size)
 
     def __str__(self) -> str:
         return f"{self.density:.0%} of tokens predicted, of which 80% are masked, 10% replaced and 10% kept"
@@ -47,8 +48,8 @@ class Masking:
         tokens = np.pad(text, ((0, 0), (1, 1)), constant_values=((0, 0), (self.start_id, self.end_id))).astype(np.int32)
         picks = np.sort(random.random(text.shape).argpartition(count - 1)[:, :count]) + 1
         labels = np.take_along_axis(tokens, picks, axis=1)
-        # <mask> comes after every piece of text.
-        fate, others = random.random(picks.shape), random.integers(_FIRST_TEXT_ID, self.mask_id, picks.shape)
+        fate, others = random.random(picks.shape), random.integers(_FIRST_TEXT_ID, self.size - 1, picks.shape)
+        others += others >= self.mask_id
         np.put_along_axis(tokens, picks, np.select([fate < 0.8, fate < 0.9], [self.mask_id, others], labels), axis=1)
 
         by_token: Batch = {"tokens": tokens, "positions": np.tile(np.arange(length), (rows, 1))}

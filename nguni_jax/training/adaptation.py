@@ -29,6 +29,7 @@ _SUSPICIOUS_BYTE_LOSS = 4.0  # A trained ByT5 starts near 1. Knowing only how co
 
 class Adaptation:
     embedding_rows: np.ndarray | None = None
+    continues_initial_run = True
 
     def __init__(
         self,
@@ -86,8 +87,11 @@ class Adaptation:
     def largest_batch(self) -> Batch:
         return self.training_batch(0)
 
-    def validate(self, task: str, trainer: Trainer, weights: Weights, *, is_last: bool) -> dict[str, float]:
+    def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]:
         return {"loss": trainer.validation_loss(weights, self._validation_sets[task], self._settings.batch_size)}
+
+    def check_result(self, trainer: Trainer, weights: Weights) -> None:
+        """The validation loss has said all there is to say."""
 
     def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:
         corpus, noise, trained = (

@@ -21,6 +21,8 @@ class Curriculum(Protocol):
     embedding_rows: np.ndarray | None
     """If set, the only ids that batches hold. Batches then number them from 0."""
     examples_per_epoch: int
+    continues_initial_run: bool
+    """Whether its steps count on from the initial checkpoint's, so as not to repeat that run's batches."""
     validation_tasks: list[str]
 
     def training_batch(self, step: int) -> Batch:
@@ -29,7 +31,10 @@ class Curriculum(Protocol):
     def largest_batch(self) -> Batch:
         """What the devices must have room for."""
 
-    def validate(self, task: str, trainer: Trainer, weights: Weights, *, is_last: bool) -> dict[str, float]: ...
+    def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]: ...
+
+    def check_result(self, trainer: Trainer, weights: Weights) -> None:
+        """Looks over the final weights, before they are saved."""
 
     def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:
         """The fields of a RunRecord that describe the data, as they stand at `step`."""

@@ -16,7 +16,7 @@ from nguni_jax.data.task import Task, digest
 from nguni_jax.data.vocabularies import PieceVocabulary, Vocabulary
 from nguni_jax.errors import UserError
 from nguni_jax.inference.labelling import Labeller, best_labels
-from nguni_jax.metrics.labels import warn_if_collapsed
+from nguni_jax.metrics.labels import flag_collapse
 from nguni_jax.metrics.scoring import compute_scores
 from nguni_jax.models.network import ModelConfig, Weights
 from nguni_jax.models.xlmr import XlmrConfig
@@ -25,19 +25,26 @@ from nguni_jax.training.curriculum import Validation
 from nguni_jax.training.objectives import Objective, PickedTokens
 from nguni_jax.training.step import Trainer
 
+_COLLAPSE_SAMPLE = 200
+
 
 class FineTuning:
+    continues_initial_run = False
+
     def __init__(self, settings: Settings, task: Task, config: ModelConfig, vocabulary: Vocabulary) -> None:
-        assert task.kind != "text_to_text"
         if not isinstance(config, XlmrConfig) or not isinstance(vocabulary, PieceVocabulary):
             raise UserError(
                 f"{task.name} needs an XLM-R, such as FacebookAI/xlm-roberta-base, as its initial checkpoint."
             )
+        task.split("train")
+        # Not even the test split's labels may shape the model.
+        task = dataclasses.replace(task, splits={name: x for name, x in task.splits.items() if name != "test"})
         if len(task.labels) < 2:
             raise UserError(f"{task.name} has only the label {task.labels[0]!r}, so there is nothing to learn.")
         length = min(settings.task_feature_lengths["inputs"], config.usable_length)
         if length < 3:
             raise UserError("Fine-tuning needs TASK_FEATURE_LENGTHS of at least 3.")
+        assert task.kind != "text_to_text"
         self.config: ModelConfig = dataclasses.replace(config, head=task.kind, labels=task.labels, input_length=length)
         self.objective: Objective = PickedTokens(settings.z_loss)
         self.validation_tasks = [task.name] if "validation" in task.splits else []
@@ -67,6 +74,8 @@ class FineTuning:
         self.examples_per_epoch = len(self._train)
         self._packed = PackedExamples(self._train, batch_size=settings.batch_size, seed=settings.random_seed)
         self._labeller: Labeller | None = None
+        self._validated: tuple[Weights, list[list[str]]] | None = None
+        self._collapsed = False
 
     def training_batch(self, step: int) -> Batch:
         return self._packed.training_batch(step)
@@ -74,16 +83,27 @@ class FineTuning:
     def largest_batch(self) -> Batch:
         return self._packed.largest_batch()
 
-    def validate(self, task: str, trainer: Trainer, weights: Weights, *, is_last: bool) -> dict[str, float]:
+    def _logits(self, trainer: Trainer, weights: Weights, examples: list[Encoded]) -> list[np.ndarray]:
         self._labeller = self._labeller or Labeller(trainer.network, trainer.mesh, trainer.compute)
-        logits = self._labeller.logits(weights, self._validation)
+        return self._labeller.logits(weights, examples)
+
+    def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]:
+        logits = self._logits(trainer, weights, self._validation)
         truth = [label for example in self._validation for segment in example.segments for label in segment.labels]
         loss = -scipy.special.log_softmax(np.concatenate(logits), axis=-1)[np.arange(len(truth)), truth].mean()
-        predictions = best_labels(logits, self._task.labels)
-        if is_last:
-            warn_if_collapsed(task, self._gold, predictions)
-        scores = compute_scores(self._task, self._gold, predictions)
+        self._validated = weights, best_labels(logits, self._task.labels)
+        scores = compute_scores(self._task, self._gold, self._validated[1])
         return {"loss": float(loss)} | {name: x.value for name, x in scores.items() if x.value is not None}
+
+    def check_result(self, trainer: Trainer, weights: Weights) -> None:
+        """Judged on the last validation, or without one on a sample of the training set."""
+        if self._validated and self._validated[0] is weights:
+            gold, predictions = self._gold, self._validated[1]
+        else:
+            sample = self._train[:: max(1, len(self._train) // _COLLAPSE_SAMPLE)]
+            gold = [tuple(self._task.labels[i] for x in example.segments for i in x.labels) for example in sample]
+            predictions = best_labels(self._logits(trainer, weights, sample), self._task.labels)
+        self._collapsed = flag_collapse(self._task.name, gold, predictions)
 
     def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:
         credit = self._task.credit
@@ -95,6 +115,7 @@ class FineTuning:
             labels=list(self._task.labels),
             digest=self._digest,
             examples=len(self._train),
+            collapsed=self._collapsed,
             validation=dict(validation.get(self._task.name, {})),
         )
         return {"task": task}

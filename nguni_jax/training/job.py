@@ -53,13 +53,17 @@ class Job:
     def initial_weights(self, initial: StoredModel, seed: int) -> NamedArrays:
         """With a new head, as Transformers would draw it, unless the model already has the one wanted."""
         old, new = initial.config, self.curriculum.config
-        if (
-            not isinstance(old, XlmrConfig)
-            or not isinstance(new, XlmrConfig)
-            or (old.head, old.labels) == (new.head, new.labels)
-        ):
+        if not isinstance(old, XlmrConfig) or not isinstance(new, XlmrConfig):
             yield from initial.read_weights()
             return
+        if (old.head, sorted(old.labels)) == (new.head, sorted(new.labels)):
+            order = [old.labels.index(label) for label in new.labels]
+            yield from (
+                (name, x[..., order] if name.startswith("head/out/") else x) for name, x in initial.read_weights()
+            )
+            return
+        if old.labels:
+            console.say(f"The labels of {initial.name} are not the task's, so its head is replaced with a new one.")
         yield from ((name, array) for name, array in initial.read_weights() if not name.startswith("head/"))
         random = np.random.default_rng(seed)
         for name, shape in self.network.shapes.items():

@@ -124,6 +124,8 @@ class _Loop:
 
     def _prepare_batch(self, step: int) -> Prepared:
         curriculum = self.job.curriculum
+        if not curriculum.continues_initial_run:
+            step -= self.job.record.first_step
         batch = curriculum.training_batch(step)
         return self.trainer.put(batch, self.settings.random_seed, step), curriculum.objective.work(
             curriculum.config, batch
@@ -178,7 +180,7 @@ class _Loop:
             # The save comes first, and the restart makes up for this validation. A finished run has no restart.
             if self.stop.received and not is_last:
                 return
-            results[task] = self.job.curriculum.validate(task, self.trainer, self.state.weights, is_last=is_last)
+            results[task] = self.job.curriculum.validate(task, self.trainer, self.state.weights)
         require_finite(self.step, "validation loss", *(metrics["loss"] for metrics in results.values()))
         self.logs.validation(self.step, results)
         summary.show_validation(self.step, results, self.settings.mixture_or_task_name)
@@ -191,6 +193,8 @@ class _Loop:
         if self.saved_step == self.step:
             return
         require_finite(self.step, "largest weight", float(_largest_magnitude(self.state.weights)))
+        if self.step == self.job.record.last_step:
+            self.job.curriculum.check_result(self.trainer, self.state.weights)
         weights = self.job.rows.widen(self.state.weights) if self.job.rows else self.state.weights
         history = self.job.history(self.step, self.logs.validation_step, self.logs.latest_validation)
         self.writer.save(weights, self.state.optimizer, history)

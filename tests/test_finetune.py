@@ -107,7 +107,7 @@ def test_adapt_then_classify_then_export(tagger, t5x):
     assert "not a tagger or a classifier" in t5x("predict adapted train.conll", fails=True)
 
     topic = f"{GIN} --gin.MIXTURE_OR_TASK_NAME=topic --gin.MODEL_DIR=topic"
-    t5x(f"train {topic} --gin.INITIAL_CHECKPOINT_PATH=runs/nguni_xlmr --gin.LEARNING_RATE=1e-2 --gin.BATCH_SIZE=8")
+    t5x(f"train {topic} --gin.INITIAL_CHECKPOINT_PATH=runs/nguni_xlmr --gin.LEARNING_RATE=3e-3 --gin.EPOCHS=200")
     t5x("export topic out")
     labels = api.load_model("topic").predict([*SENTENCES, "Molo " * 999])
     pipeline = transformers.pipeline("text-classification", "out", truncation=True)

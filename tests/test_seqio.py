@@ -77,7 +77,8 @@ def test_a_split_shorter_than_one_example_is_still_read():
 def test_the_masked_lm_mixture_has_xlmrs_ids_and_fresh_masks(mixture):
     support.hub_model("FacebookAI/xlm-roberta-base")
     dataset = seqio.get_mixture_or_task("nguni_mlm_ss").get_dataset({"inputs": 64, "targets": 64}, seed=0, num_epochs=2)
-    inputs, targets = (np.stack([x[name] for x in dataset.as_numpy_iterator()]) for name in ("inputs", "targets"))
+    examples = list(dataset.as_numpy_iterator())
+    inputs, targets = (np.stack([x[name] for x in examples]) for name in ("inputs", "targets"))
     assert (inputs[:, [0, -1]] == [0, 2]).all() and ((targets > 0).sum(axis=1) == 9).all()
     assert (inputs[targets > 0] == 250_001).mean() == pytest.approx(0.8, abs=0.04)
     assert len(np.unique(inputs, axis=0)) == len(inputs)

@@ -9,7 +9,7 @@ import zipfile
 import pyarrow
 import pytest
 from backports import zstd
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -128,4 +128,6 @@ def test_globs_give_each_file_once_in_order(tmp_path):
 
 @given(st.lists(st.text("ab ,;|\t\"\n'é", min_size=1).map(str.strip).filter(bool)), st.sampled_from(",;\t|"))
 def test_any_text_survives_a_table(tmp_path_factory, texts, separator):
+    # Quoted lines that each hold the header's number of tabs cannot be told from rows with stray quotes.
+    assume(separator != "\t" or not any("\n" in text and "\t" in text for text in texts))
     assert read(tmp_path_factory.getbasetemp(), "any.csv", table(separator, texts=texts)) == texts

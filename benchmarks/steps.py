@@ -63,16 +63,18 @@ def ours(options: Namespace, folder: Path) -> Measurement:
     settings = _settings(options, folder)
     job = plan_job(settings, folder)
     curriculum, steps = job.curriculum, range(options.steps)
-    batches = list(map(curriculum.training_batch, steps))
+    batches = list(map(curriculum.batches.training_batch, steps))
     (folder / "steps.json").write_text(json.dumps([settings.optimizer, list(map(_examples, batches))]))
-    fitting, trainer = timed(fit_trainer, job.network, curriculum.objective, settings, curriculum.largest_batch())
+    fitting, trainer = timed(
+        fit_trainer, job.network, curriculum.objective, settings, curriculum.batches.largest_batch()
+    )
     state = trainer.state_from(job.initial.read_weights())
     loss = trainer.validation_loss(state.weights, batches[0], row_count(batches[0]))
 
     def train(steps: Any) -> None:
         nonlocal state
         for step in steps:
-            state, metrics = trainer.step(state, trainer.put(curriculum.training_batch(step), 0, step), 1e-5)
+            state, metrics = trainer.step(state, trainer.put(curriculum.batches.training_batch(step), 0, step), 1e-5)
         float(metrics.loss)
 
     one_of_each_shape = {tuple(x.shape for x in batch.values()): step for step, batch in enumerate(batches)}.values()

@@ -160,25 +160,25 @@ def test_train_resume_evaluate_and_infer(project, t5x, monkeypatch):
 
 @pytest.mark.parametrize("form", ["legacy", "orbax"])
 def test_training_on_from_the_oracles_checkpoint_gives_its_losses(form, project, t5x, monkeypatch):
-    from nguni_jax.training.seqio_training import SeqioTraining
+    from nguni_jax.tasks.batches import SeqioBatches
 
     oracle = np.load(support.ORACLE / "oracle.npz")
     batch = {x.removeprefix("packed/"): oracle[x] for x in oracle if x.startswith("packed/") and "positions" not in x}
-    monkeypatch.setattr(SeqioTraining, "training_batch", lambda self, step: batch)
+    monkeypatch.setattr(SeqioBatches, "training_batch", lambda self, step: batch)
     flags = "--gin.TRAIN_STEPS=8 --gin.DROPOUT_RATE=0 --gin.LOSS_NORMALIZING_FACTOR=None --gin.train.eval_period=0"
     flags += " --gin.utils.create_learning_rate_scheduler.base_learning_rate=0.01"
     t5x(f"{TRAIN} {flags} --gin.INITIAL_CHECKPOINT_PATH={support.ORACLE / form}/checkpoint_5")
     assert support.losses("run") == pytest.approx(oracle["losses_factored"][5:], rel=1e-5)
 
 
-def curriculum(*bindings):
-    return plan_job(load_settings(["finetune_mine.gin"], bindings), Path("run")).curriculum
+def batches_for(*bindings):
+    return plan_job(load_settings(["finetune_mine.gin"], bindings), Path("run")).curriculum.batches
 
 
 def test_rows_are_packed_as_by_seqio(project):
     import seqio
 
-    batch, lengths = curriculum("SHUFFLE_TRAIN_EXAMPLES = False").training_batch(0), {"inputs": 64, "targets": 24}
+    batch, lengths = batches_for("SHUFFLE_TRAIN_EXAMPLES = False").training_batch(0), {"inputs": 64, "targets": 24}
     rows = seqio.get_dataset("mine", lengths, seqio.EncDecFeatureConverter(pack=True), "train", shuffle=False)
     expected = next(rows.batch(4).as_numpy_iterator())
     np.testing.assert_equal(batch, {name: expected[name] for name in batch})
@@ -190,15 +190,15 @@ def test_a_mixture_keeps_its_rates_and_noise_is_fresh_each_epoch_but_the_same_ea
         return [bytes((row[row > 2] - 3).tolist()).decode() for row in rows]
 
     flags = "MIXTURE_OR_TASK_NAME = 'both'", "PACK = False", "TASK_FEATURE_LENGTHS = {'inputs': 128, 'targets': 24}"
-    texts = inputs(curriculum(*flags), range(18))
+    texts = inputs(batches_for(*flags), range(18))
     noisy = [text for text in texts if text not in PHRASES]
     assert len(set(noisy)) == len(noisy) == 18
     assert len({text.rpartition(" ")[0] for text in noisy}) == 6
-    assert inputs(curriculum(*flags), [17, 2]) == texts[68:] + texts[8:12]
+    assert inputs(batches_for(*flags), [17, 2]) == texts[68:] + texts[8:12]
 
 
 def test_unseeded_draws_repeat(project):
-    first, second = (curriculum("MIXTURE_OR_TASK_NAME = 'unseeded'").training_batch(1) for _ in range(2))
+    first, second = (batches_for("MIXTURE_OR_TASK_NAME = 'unseeded'").training_batch(1) for _ in range(2))
     np.testing.assert_equal(first, second)
 
 

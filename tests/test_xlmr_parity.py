@@ -104,7 +104,7 @@ def test_twenty_steps_of_the_command_follow_transformers(name, task, t5x):
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, 0, 20)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     for step, loss in enumerate(support.losses("run")):
-        batch = job.curriculum.training_batch(step)
+        batch = job.curriculum.batches.training_batch(step)
         by_segment = [
             x[y == n] for x, y in zip(rows[batch["tokens"]], batch["segments"], strict=True) for n in set(y) - {0}
         ]

@@ -1,6 +1,6 @@
 """What the trainer takes: rows of token ids, under the feature names of SeqIO's converters."""
 
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,20 @@ Lengths = TypeVar("Lengths", int, np.ndarray)
 
 Batch = dict[str, np.ndarray]
 """Arrays whose first axis is the row. A row of zeros is padding, and adds nothing to any loss."""
+
+
+class Batches(Protocol):
+    """The steps of a run."""
+
+    @property
+    def per_epoch(self) -> int:
+        """In the units of BATCH_SIZE."""
+
+    def training_batch(self, step: int) -> Batch:
+        """The examples of the update that follows `step` updates: a pure function of the step."""
+
+    def largest_batch(self) -> Batch:
+        """What the devices must have room for: in shape, the largest of all but the rarest steps."""
 
 
 def text_to_text_batch(inputs: np.ndarray, targets: np.ndarray) -> Batch:

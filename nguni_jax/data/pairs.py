@@ -122,7 +122,7 @@ class PackedPairs:
     """The steps of a run: exactly `batch_size` pairs each, in a fixed number of rows and one of a few lengths."""
 
     def __init__(self, pairs: Pairs, *, batch_size: int, seed: int) -> None:
-        self._pairs = pairs
+        self._pairs, self.per_epoch = pairs, len(pairs)
         self._order = EpochOrder(len(pairs), batch_size=batch_size, seed=seed)
         # A power of two, which devices and microbatches divide.
         self.rows = 2 ** int(
@@ -143,5 +143,4 @@ class PackedPairs:
             count *= 2  # A rare step. With a row for each pair, any fits.
 
     def largest_batch(self) -> Batch:
-        """In shape, of all but the rarest steps."""
         return self._pairs.pack([[0]] * self.rows, self._shapes[-1])

@@ -14,7 +14,7 @@ _SHAPE_QUANTILES = (0.7, 1.0)  # Each shape costs a compilation, and each empty 
 
 class PackedExamples:
     def __init__(self, examples: Sequence[Encoded], *, batch_size: int, seed: int) -> None:
-        self._examples = examples
+        self._examples, self.per_epoch = examples, len(examples)
         self._order = EpochOrder(len(examples), batch_size=batch_size, seed=seed)
         self.row_length = row_length_for(self._segments(range(len(examples))))
         draws = self._order.sample(_SAMPLED_STEPS)
@@ -31,5 +31,4 @@ class PackedExamples:
         return pad_rows(batch, next((rows for rows in self._row_counts if rows >= needed), rare))
 
     def largest_batch(self) -> Batch:
-        """In shape, of all but the rarest steps."""
         return pad_rows({name: x[:1] for name, x in self.training_batch(0).items()}, self._row_counts[-1])

@@ -63,6 +63,9 @@ class UnlabelledExamples:
         random = np.random.default_rng(np.random.SeedSequence([self._seed, step], spawn_key=[1]))
         return self.noise.batch(text, random, self.window)
 
+    def largest_batch(self) -> Batch:
+        return self.training_batch(0)
+
     def validation_sets(self) -> dict[str, Batch]:
         """Windows spread evenly over the held-out text, with the same noise in every run."""
         sets = {}

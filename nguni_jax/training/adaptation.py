@@ -6,7 +6,6 @@ from typing import Any
 
 from nguni_jax import console, registry
 from nguni_jax.checkpoints.stored import RunRecord, TextRecord
-from nguni_jax.data.batches import Batch
 from nguni_jax.data.corpus import Corpus
 from nguni_jax.data.masking import Masking
 from nguni_jax.data.noise import NoiseScheme, noise_scheme
@@ -66,8 +65,8 @@ class Adaptation(Curriculum):
             # Test sets that were fetched since the run began must not change its text.
             test_sets = registry.test_sets_to_drop(settings, previous.dropped_overlap_with if previous else None)
             corpus, self._dropped_overlap_with = corpus.without_overlap(test_sets), test_sets.names
-        self.examples = UnlabelledExamples(corpus, vocabulary, noise, **batching)
-        self._validation_sets = self.examples.validation_sets()
+        self.batches: UnlabelledExamples = UnlabelledExamples(corpus, vocabulary, noise, **batching)
+        self._validation_sets = self.batches.validation_sets()
         self.validation_tasks = list(self._validation_sets)
 
     def _span_noise(self, known: NoiseScheme | None) -> NoiseScheme:
@@ -77,23 +76,14 @@ class Adaptation(Curriculum):
             raise UserError(f"The sentinels go up to {highest}, but the model has {self.config.vocab_size} embeddings.")
         return noise
 
-    def examples_per_epoch(self) -> int:
-        return self.examples.per_epoch
-
-    def training_batch(self, step: int) -> Batch:
-        return self.examples.training_batch(step)
-
-    def largest_batch(self) -> Batch:
-        return self.training_batch(0)
-
     def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]:
         return {"loss": trainer.validation_loss(weights, self._validation_sets[task], self._settings.batch_size)}
 
     def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:
         corpus, noise, trained = (
-            self.examples.corpus,
-            self.examples.noise,
-            self.examples.tokens_trained(first_step, step),
+            self.batches.corpus,
+            self.batches.noise,
+            self.batches.tokens_trained(first_step, step),
         )
         texts = {
             language: TextRecord(
@@ -104,13 +94,13 @@ class Adaptation(Curriculum):
                 tokens_trained=trained[language],
                 validation_loss=validation.get(corpus.task_name(language), {}).get("loss"),
             )
-            for language, streams in self.examples.streams.items()
+            for language, streams in self.batches.streams.items()
         }
         how = {"noise": noise} if isinstance(noise, NoiseScheme) else {"masking": str(noise)}
         return {"texts": texts, "dropped_overlap_with": self._dropped_overlap_with, **how}
 
     def show(self, first_step: int, last_step: int) -> None:
-        examples, batch_size, steps = self.examples, self._settings.batch_size, last_step - first_step
+        examples, batch_size, steps = self.batches, self._settings.batch_size, last_step - first_step
         inputs, targets = examples.noise.lengths(examples.window)
         console.say(f"Noise: {examples.noise}")
         console.say(f"Steps: {steps:,} of {batch_size:,} examples, with {inputs} input and {targets} target tokens")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nguni_jax.data.batches import Batch
+from nguni_jax.data.batches import Batches
 from nguni_jax.models.network import ModelConfig, Weights
 from nguni_jax.training.objectives import Objective
 from nguni_jax.training.step import Trainer
@@ -18,24 +18,13 @@ Validation = Mapping[str, Mapping[str, float]]
 class Curriculum(abc.ABC):
     config: ModelConfig
     """Of the model that the run makes, with its head."""
+    batches: Batches
     objective: Objective
     validation_tasks: list[str]
     embedding_rows: np.ndarray | None = None
     """If set, the only ids that batches hold. Batches then number them from 0."""
     continues_initial_run = False
     """Whether its steps count on from the initial checkpoint's, so as not to repeat that run's batches."""
-
-    @abc.abstractmethod
-    def examples_per_epoch(self) -> int:
-        """In the units of BATCH_SIZE."""
-
-    @abc.abstractmethod
-    def training_batch(self, step: int) -> Batch:
-        """The examples of the update that follows `step` updates: a pure function of the step."""
-
-    @abc.abstractmethod
-    def largest_batch(self) -> Batch:
-        """What the devices must have room for."""
 
     @abc.abstractmethod
     def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]: ...

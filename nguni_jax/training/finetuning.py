@@ -8,7 +8,6 @@ import scipy.special
 
 from nguni_jax import console
 from nguni_jax.checkpoints.stored import TaskRecord
-from nguni_jax.data.batches import Batch
 from nguni_jax.data.packing import Encoded, encode
 from nguni_jax.data.supervised import PackedExamples
 from nguni_jax.data.task import Example, Task, digest
@@ -55,18 +54,11 @@ class FineTuning(Curriculum):
         # Adam without decay leaves a row with no gradient exactly as it was. Most of XLM-R's rows never get one.
         is_exact = settings.optimizer == "adamw" and not settings.weight_decay and not settings.from_scratch
         self.embedding_rows = _renumber_tokens(self._train + self._validation) if is_exact else None
-        self._packed = PackedExamples(self._train, batch_size=settings.batch_size, seed=settings.random_seed)
+        self.batches: PackedExamples = PackedExamples(
+            self._train, batch_size=settings.batch_size, seed=settings.random_seed
+        )
         self._validated: tuple[Weights, list[list[str]]] | None = None
         self._collapsed = False
-
-    def examples_per_epoch(self) -> int:
-        return len(self._train)
-
-    def training_batch(self, step: int) -> Batch:
-        return self._packed.training_batch(step)
-
-    def largest_batch(self) -> Batch:
-        return self._packed.largest_batch()
 
     def _logits(self, trainer: Trainer, weights: Weights, examples: list[Encoded]) -> list[np.ndarray]:
         return shared_labeller(trainer.network.config, trainer.mesh, trainer.compute.dtype).logits(weights, examples)
@@ -106,7 +98,7 @@ class FineTuning(Curriculum):
         console.say(f"Task: {self._task.name}, with {count:,} examples and {len(self._task.labels)} labels")
         console.say(
             f"Steps: {steps:,} of {self._batch_size:,} examples ({steps * self._batch_size / count:.3g} epochs), "
-            f"packed into rows of {self._packed.row_length} tokens"
+            f"packed into rows of {self.batches.row_length} tokens"
         )
         if cut := sum(example.is_cut for example in self._train):
             console.say(f"{cut / count:.1%} of the training inputs are cut to {self._length} tokens.")

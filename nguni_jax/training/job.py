@@ -121,7 +121,7 @@ def plan_job(settings: Settings, folder: Path, opened: StoredModel | None = None
         dtypes=[devices.resolve_dtype(settings.dtype)],
         first_step=first_step,
         step=first_step,
-        last_step=settings.last_step(first_step, curriculum.examples_per_epoch),
+        last_step=settings.last_step(first_step, lambda: curriculum.batches.per_epoch),
         software=f"nguni-jax {__version__} and JAX {importlib.metadata.version('jax')}",
         **curriculum.record(first_step, first_step, {}),
     )

@@ -45,7 +45,7 @@ def train(settings: Settings, initial: StoredModel | None = None) -> signal.Sign
             return None
         summary.show_job(job, settings)
         devices.keep_compiled_programs()
-        largest = job.curriculum.largest_batch()
+        largest = job.curriculum.batches.largest_batch()
         trainer = shared_trainer(job.network, job.curriculum.objective, settings, largest)
         summary.show_layout(trainer, row_count(largest))
         try:
@@ -170,7 +170,7 @@ class _Loop:
         curriculum = self.job.curriculum
         if not curriculum.continues_initial_run:
             step -= self.job.record.first_step
-        batch = curriculum.training_batch(step)
+        batch = curriculum.batches.training_batch(step)
         return self.trainer.put(batch, self.settings.random_seed, step), curriculum.objective.work(
             curriculum.config, batch
         )
@@ -223,7 +223,7 @@ class _Loop:
             return False
         if period == "epoch":
             examples = (self.step - run.first_step) * self.settings.batch_size
-            ends_epoch = examples % curriculum.examples_per_epoch() < self.settings.batch_size
+            ends_epoch = examples % curriculum.batches.per_epoch < self.settings.batch_size
             return self.step == run.last_step or (ends_epoch and examples > 0)
         return self.step % period == 0 or self.step in (run.first_step, run.last_step)
 

@@ -93,7 +93,7 @@ def _show_costs(job: Job, settings: Settings, batch: Batch, target: Target | Non
         dtype = target.device.dtype if settings.dtype == "auto" else settings.dtype
         settings = settings.model_copy(update={"device_memory_gb": usable, "dtype": dtype})
     console.report("\nCost", style="bold")
-    largest, objective = job.curriculum.largest_batch(), job.curriculum.objective
+    largest, objective = job.curriculum.batches.largest_batch(), job.curriculum.objective
     trainer = fitting.fit_trainer(job.network, objective, settings, largest, as_accelerator=target is not None)
     summary.show_layout(trainer, row_count(largest), f"{target.count} x {target.name}" if target else "")
     room = settings.device_memory_gb or devices.memory_bytes() / 1e9
@@ -127,7 +127,7 @@ def preview(settings: Settings, target: Target | None) -> None:
     if job.resume_from:
         console.report(f"It {'is complete' if job.record.is_finished else 'resumes'} at {job.resume_from}.")
     _show_recipe(job)
-    batch = job.curriculum.training_batch(job.record.first_step * job.curriculum.continues_initial_run)
+    batch = job.curriculum.batches.training_batch(job.record.first_step * job.curriculum.continues_initial_run)
     _show_examples(job, batch)
     devices.keep_compiled_programs()
     _show_costs(job, settings, batch, target)

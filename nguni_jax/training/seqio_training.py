@@ -1,8 +1,7 @@
-"""Training on any SeqIO Task or Mixture. Its preprocessors run in TensorFlow as the run goes, afresh each epoch."""
+"""Training on any SeqIO Task or Mixture."""
 
 import functools
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import seqio
 
 from nguni_jax import console, sharding
 from nguni_jax.checkpoints.stored import RunRecord, StoredModel, TaskRecord
-from nguni_jax.data.batches import Batch, row_count
+from nguni_jax.data.batches import Batch
 from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.errors import UserError
 from nguni_jax.inference.text_model import TextModel
@@ -18,13 +17,13 @@ from nguni_jax.models.network import ModelConfig, Weights
 from nguni_jax.models.t5 import T5Config
 from nguni_jax.settings import Prediction, Settings
 from nguni_jax.storage import fingerprint
-from nguni_jax.tasks import evaluating, finding, rows
+from nguni_jax.tasks import evaluating, finding
+from nguni_jax.tasks.batches import SeqioBatches
 from nguni_jax.training.curriculum import Curriculum, Validation
 from nguni_jax.training.objectives import TextToText
 from nguni_jax.training.step import Trainer
 
 _EXAMPLES_IN_DIGEST = 100
-_REMEMBERED_STEPS = 8  # More than the loop prefetches.
 
 
 class SeqioTraining(Curriculum):
@@ -35,7 +34,6 @@ class SeqioTraining(Curriculum):
             raise UserError("A SeqIO task needs a T5, and TASK_FEATURE_LENGTHS for 'inputs' and for 'targets'.")
         self.config, self._vocabulary, self._settings = config, vocabulary, settings
         self.objective = TextToText(settings.z_loss, settings.label_smoothing)
-        self._shape = np.array([settings.task_feature_lengths[name] for name in ("inputs", "targets")])
         self._tasks: dict[str, seqio.Task] = {}
         name = settings.mixture_or_task_name
         trained = self._find(name, settings.train_split)
@@ -53,14 +51,14 @@ class SeqioTraining(Curriculum):
             self._loss_splits[task.name] = str(settings.validation_split)
         self.validation_tasks = list(self._loss_splits)
 
-        starts = (itertools.islice(self._read(name, settings.train_split), _EXAMPLES_IN_DIGEST) for name in self._rates)
+        self.batches: SeqioBatches = SeqioBatches(settings, self._tasks, self._rates)
+        starts = (
+            itertools.islice(self.batches.read(name, settings.train_split), _EXAMPLES_IN_DIGEST) for name in self._rates
+        )
         self._sample = list(itertools.chain(*starts))
         self._digest = fingerprint(self._rates, [(x["inputs"].tolist(), x["targets"].tolist()) for x in self._sample])
-        self._positions: dict[int, list[rows.Position]] = {}
         if previous and previous.task and len(previous.task.positions) == len(self._rates):
-            self._positions[previous.step - previous.first_step] = previous.task.positions
-        self._mixture: rows.Mixture | None = None
-        self._next_step = 0
+            self.batches.positions[previous.step - previous.first_step] = previous.task.positions
         self._validation_rows = functools.cache(self._read_validation)
         self._inferences: dict[str, str] = {}
 
@@ -72,51 +70,8 @@ class SeqioTraining(Curriculum):
             self._tasks[task.name] = task
         return tasks
 
-    def _read(self, name: str, split: str, seed: int = 42, **options: Any) -> Iterator[rows.Example]:
-        lengths = dict(self._settings.task_feature_lengths)
-        return finding.examples(self._tasks[name], self._settings, split, lengths, seed=seed, **options)
-
-    def _read_epoch(self, name: str, epoch: int, skip: int) -> Iterator[rows.Example]:
-        settings = self._settings
-        run_seed = settings.random_seed if settings.data_seed is None else settings.data_seed
-        seed = int(fingerprint(run_seed, name, epoch), 16) % 2**30
-        return self._read(name, settings.train_split, seed, shuffle=settings.shuffle_train_examples, skip=skip)
-
-    def _batches(self, examples: Iterator[rows.Example]) -> Iterator[Batch]:
-        source = rows.Peeking(examples)
-        while batch := rows.next_batch(source, self._settings.batch_size, self._shape, pack=self._settings.pack):
-            yield batch
-
-    @functools.cached_property
-    def _rows_per_epoch(self) -> int:
-        return sum(row_count(batch) for name in self._rates for batch in self._batches(self._read_epoch(name, 0, 0)))
-
-    def examples_per_epoch(self) -> int:
-        return self._rows_per_epoch
-
-    def training_batch(self, step: int) -> Batch:
-        """Quick for steps in turn. Otherwise it reads on from the nearest step whose position it knows."""
-        if self._mixture is None or step != self._next_step:
-            self._next_step = max((known for known in self._positions if known <= step), default=0)
-            readers: dict[str, rows.EpochReader] = {x: functools.partial(self._read_epoch, x) for x in self._rates}
-            positions = self._positions.get(self._next_step, [(0, 0, 0)] * len(readers))
-            self._mixture = rows.Mixture(readers, list(self._rates.values()), positions)
-        while True:
-            batch = rows.next_batch(self._mixture, self._settings.batch_size, self._shape, pack=self._settings.pack)
-            self._next_step += 1
-            self._positions[self._next_step] = list(self._mixture.positions)
-            self._positions.pop(self._next_step - _REMEMBERED_STEPS, None)
-            if batch and self._next_step > step:
-                return batch
-
-    def largest_batch(self) -> Batch:
-        first = next(self._batches(self._read(next(iter(self._rates)), self._settings.train_split)), None)
-        if first is None:
-            raise UserError(f"{self._settings.mixture_or_task_name} gives no examples to train on.")
-        return {name: np.resize(x, (self._settings.batch_size, x.shape[1])) for name, x in first.items()}
-
     def _read_validation(self, task: str) -> Batch:
-        batches = self._batches(self._read(task, self._loss_splits[task]))
+        batches = self.batches.batched(self.batches.read(task, self._loss_splits[task]))
         if not (found := list(itertools.islice(batches, self._settings.eval_steps))):
             raise UserError(f"The {self._loss_splits[task]} split of {task} gives no examples.")
         return {name: np.concatenate([batch[name] for batch in found]) for name in found[0]}
@@ -146,7 +101,7 @@ class SeqioTraining(Curriculum):
 
     def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:
         name = self._settings.mixture_or_task_name
-        positions = self._positions.get(step - first_step, [])
+        positions = self.batches.positions.get(step - first_step, [])
         task = TaskRecord(
             name=name,
             title=f"SeqIO: {', '.join(self._rates)}",
@@ -170,9 +125,9 @@ class SeqioTraining(Curriculum):
         console.say(f"SeqIO: {', '.join(f'{name} ({rate / total:.0%})' for name, rate in self._rates.items())}")
         console.say(
             f"Steps: {last_step - first_step:,} of {settings.batch_size:,} {unit}, "
-            f"with {self._shape[0]} input and {self._shape[1]} target tokens"
+            f"with {self.batches.shape[0]} input and {self.batches.shape[1]} target tokens"
         )
-        for side, length in zip(("inputs", "targets"), self._shape, strict=True):
+        for side, length in zip(("inputs", "targets"), self.batches.shape, strict=True):
             if full := sum(len(example[side]) == length for example in self._sample):
                 console.say(
                     f"{full} of the first {len(self._sample)} {side} fill their {length} tokens, and may be cut."
@@ -182,7 +137,7 @@ class SeqioTraining(Curriculum):
         if all(sizes):
             rows_filled = max(
                 np.mean([len(x[side]) for x in self._sample]) / n
-                for side, n in zip(("inputs", "targets"), self._shape, strict=True)
+                for side, n in zip(("inputs", "targets"), self.batches.shape, strict=True)
             )
             examples = (last_step - first_step) * settings.batch_size / (rows_filled if settings.pack else 1)
             console.say(f"That is at most about {examples / sum(sizes):.2g} epochs.")

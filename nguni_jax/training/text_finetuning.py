@@ -6,7 +6,6 @@ from typing import Any
 
 from nguni_jax import console
 from nguni_jax.checkpoints.stored import TaskRecord
-from nguni_jax.data.batches import Batch
 from nguni_jax.data.pairs import PackedPairs, Pairs
 from nguni_jax.data.task import Task
 from nguni_jax.data.vocabularies import Vocabulary
@@ -43,20 +42,11 @@ class TextFineTuning(Curriculum):
         # Under early stopping the validation sets also decide the weights.
         deciding = [self._train, *(validation.values() if settings.early_stopping_patience else ())]
         self._digest = "-".join(pairs.digest() for pairs in deciding)
-        self._packed = PackedPairs(self._train, batch_size=settings.batch_size, seed=settings.random_seed)
+        self.batches: PackedPairs = PackedPairs(self._train, batch_size=settings.batch_size, seed=settings.random_seed)
         self.validation_tasks = list(validation)
 
-    def examples_per_epoch(self) -> int:
-        return len(self._train)
-
-    def training_batch(self, step: int) -> Batch:
-        return self._packed.training_batch(step)
-
-    def largest_batch(self) -> Batch:
-        return self._packed.largest_batch()
-
     def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]:
-        return {"loss": trainer.validation_loss(weights, self._validation[task], self._packed.rows)}
+        return {"loss": trainer.validation_loss(weights, self._validation[task], self.batches.rows)}
 
     def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:
         task = TaskRecord.of(

@@ -14,6 +14,13 @@ import psutil
 from nguni_jax.models.layers import contract
 from nguni_jax.storage import cache_dir
 
+_CPU_OPTIONS = {
+    # By default XLA also hands sums and maxima to its matrix library, which makes a step a sixth slower.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # As fast as running operations side by side, in a seventh less temporary memory.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
@@ -41,8 +48,7 @@ def memory_bytes() -> int:
 
 
 def compiler_options() -> dict[str, str]:
-    # By default XLA also hands sums and maxima to its CPU matrix library, which makes a step a sixth slower.
-    return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"} if on_cpu() else {}
+    return _CPU_OPTIONS if on_cpu() else {}
 
 
 def keep_compiled_programs() -> None:

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from nguni_jax import devices
 from nguni_jax.data.batches import pad_rows
 from nguni_jax.errors import UserError
 from nguni_jax.gin_files import load_settings
 from nguni_jax.models import attention, t5
 from nguni_jax.models.dropout import Dropout, row_keys
-from nguni_jax.models.layers import Compute
+from nguni_jax.models.layers import Compute, project
 from nguni_jax.models.network import Network
 from nguni_jax.training.fitting import fit_trainer, step_bytes
 from nguni_jax.training.fused import attention_error, fused_attention_agrees
@@ -54,6 +55,19 @@ def test_bfloat16_is_close_and_keeps_float32_gradients():
     assert_close(result, reference(), tolerance=0.05)
     assert result[0] != reference()[0]
     assert {gradient.dtype for gradient in result[1].values()} == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 40, 2), (33, 1, 5), (7, 64, 1), (130, 96, 17), (256, 128, 512)])
+def test_a_bfloat16_projection_has_numpys_gradients_at_any_shape(shape):
+    random = np.random.default_rng(0)
+    x, kernel, upstream = (random.integers(-2, 3, s).astype(np.float32) for s in (shape[:2], shape[1:], shape[::2]))
+
+    def gradients(x, kernel):
+        return jax.vjp(project, x.astype(jnp.bfloat16), kernel)[1](upstream)
+
+    to_x, to_kernel = jax.jit(gradients, compiler_options=devices.compiler_options())(x, kernel)
+    np.testing.assert_array_equal(to_kernel, x.T @ upstream)
+    np.testing.assert_array_equal(to_x, (upstream @ kernel.T).astype(jnp.bfloat16))
 
 
 def test_padding_changes_nothing():

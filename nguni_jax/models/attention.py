@@ -1,6 +1,6 @@
 """Attention over projected heads, and the masks of packed rows."""
 
-import functools
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -41,11 +41,16 @@ def attend(
 
 
 def product(subscripts: str, left: Array, right: Array) -> Array:
-    def in_float32(left: Array, right: Array) -> Array:
-        return contract(subscripts, left.astype(jnp.float32), right.astype(jnp.float32))
+    """In the narrower of the two precisions."""
 
+    def in_precision(dtype: jnp.dtype) -> Callable[[Array, Array], Array]:
+        return lambda left, right: contract(subscripts, left.astype(dtype), right.astype(dtype))
+
+    narrower = min(left.dtype, right.dtype, key=lambda dtype: dtype.itemsize)
     # JAX 0.10 compiles some batched bfloat16 products for the CPU and then cannot run them.
-    return jax.lax.platform_dependent(left, right, cpu=in_float32, default=functools.partial(contract, subscripts))
+    return jax.lax.platform_dependent(
+        left, right, cpu=in_precision(jnp.dtype("float32")), default=in_precision(narrower)
+    )
 
 
 def _scores(query: Array, key: Array, bias: Array | None, mask: Array | None) -> Array:
@@ -61,21 +66,26 @@ def _forward(
     largest = scores.max(axis=-1, keepdims=True)
     weights = jnp.exp(scores - largest)
     total = weights.sum(axis=-1, keepdims=True)
-    attended = product("bhqk,bkhd->bhqd", dropout(weights).astype(value.dtype), value) / total
+    attended = product("bhqk,bkhd->bhqd", dropout(weights), value) / total
     attended = keep(attended.swapaxes(1, 2).astype(value.dtype))
     return attended, (query, key, value, bias, mask, dropout, attended, keep(largest), keep(total))
+
+
+def _sum_over_queries(heads: Array, weights: Array) -> Array:
+    """For each key. The heads are transposed, since the weights are far larger."""
+    return product("bhdq,bhqk->bhdk", heads.transpose(0, 2, 3, 1), weights).transpose(0, 3, 1, 2)
 
 
 def _backward(saved: tuple, upstream: Array) -> tuple[Array | None, ...]:
     query, key, value, bias, mask, dropout, attended, largest, total = saved
     dtype = value.dtype
     weights = jnp.exp(_scores(query, key, bias, mask) - largest) * (1 / total)
-    to_value = product("bqhd,bhqk->bkhd", upstream, dropout(weights).astype(dtype))
+    to_value = _sum_over_queries(upstream, dropout(weights))
     to_weights = dropout(product("bqhd,bkhd->bhqk", upstream, value))
     mean = jnp.sum(upstream.astype(jnp.float32) * attended, axis=-1).swapaxes(1, 2)[..., None]
     to_scores = weights * (to_weights - mean)
-    to_query = product("bhqk,bkhd->bqhd", to_scores.astype(dtype), key)
-    to_key = product("bqhd,bhqk->bkhd", query, to_scores.astype(dtype))
+    to_query = product("bhqk,bkhd->bqhd", to_scores, key)
+    to_key = _sum_over_queries(query, to_scores)
     to_bias = None if bias is None else to_scores.sum(axis=0)
     return to_query.astype(dtype), to_key.astype(dtype), to_value.astype(dtype), to_bias, None, None
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
+from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
 
 from nguni_jax.models.dropout import Dropout
@@ -44,6 +45,20 @@ def contract(subscripts: str, left: Array, right: Array) -> Array:
     return jnp.einsum(subscripts, left, right, precision=precision, preferred_element_type=jnp.float32)
 
 
+def _kernel_gradient(x: Array, upstream: Array) -> Array:
+    return contract("ti,to->io", x, upstream)
+
+
+def _kernel_gradient_on_cpu(x: Array, upstream: Array) -> Array:
+    """XLA's bfloat16 kernel needs its left operand transposed in memory, so that is the narrower of the two."""
+    if x.dtype == jnp.float32:
+        return _kernel_gradient(x, upstream)
+    if x.shape[1] > upstream.shape[1]:
+        return _kernel_gradient_on_cpu(upstream, x).T
+    by_rows = Layout((0, 1))
+    return with_layout_constraint(contract("it,to->io", with_layout_constraint(x.T, by_rows), upstream), by_rows)
+
+
 @jax.custom_vjp
 def project(x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs outputs"]) -> Float[Array, "tokens outputs"]:
     """`x @ kernel` in the precision of `x`, with a float32 result and a float32 gradient for the kernel.
@@ -56,7 +71,8 @@ def project(x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs outpu
 def _project_backward(saved: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
     x, kernel = saved
     upstream = upstream.astype(x.dtype)
-    return contract("to,io->ti", upstream, kernel.astype(x.dtype)).astype(x.dtype), contract("ti,to->io", x, upstream)
+    to_x = contract("to,io->ti", upstream, kernel.astype(x.dtype)).astype(x.dtype)
+    return to_x, jax.lax.platform_dependent(x, upstream, cpu=_kernel_gradient_on_cpu, default=_kernel_gradient)
 
 
 project.defvjp(lambda x, kernel: (project(x, kernel), (x, kernel)), _project_backward)

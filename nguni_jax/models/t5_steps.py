@@ -60,7 +60,7 @@ class StepDecoder:
 
     def _attend(self, block: Attention, normed: Array, seen: KeysAndValues, bias: Array) -> Array:
         scores = product("bhqd,bhkd->bhqk", self._heads(block, block.query, normed), seen.keys) + bias
-        attended = product("bhqk,bhkd->bhqd", jax.nn.softmax(scores).astype(seen.values.dtype), seen.values)
+        attended = product("bhqk,bhkd->bhqd", jax.nn.softmax(scores), seen.values)
         return block.out(attended.swapaxes(1, 2).reshape(*normed.shape[:2], -1), self._compute)
 
     def step(

@@ -9,17 +9,23 @@ from nguni_jax.data.packing import Encoded, Segment, assign_rows, pack, row_leng
 from nguni_jax.data.sampling import EpochOrder
 
 _SAMPLED_STEPS = 300
-_SHAPE_QUANTILES = (0.7, 1.0)  # Each shape costs a compilation, and each empty row its arithmetic.
+# Each shape costs a compilation, and each empty row its arithmetic.
+_FEW_SHAPES = (0.7, 1.0)
+_MANY_SHAPES = (0.45, 0.8, 0.95, 1.0)
 
 
 class PackedExamples:
-    def __init__(self, examples: Sequence[Encoded], *, batch_size: int, seed: int) -> None:
+    def __init__(
+        self, examples: Sequence[Encoded], *, batch_size: int, seed: int, compiles_quickly: bool = False
+    ) -> None:
+        """`compiles_quickly` is in comparison with a step, as on a CPU. It changes only the padding."""
         self._examples, self.per_epoch = examples, len(examples)
         self._order = EpochOrder(len(examples), batch_size=batch_size, seed=seed)
         self.row_length = row_length_for(self._segments(range(len(examples))))
         draws = self._order.sample(_SAMPLED_STEPS)
         rows = [len(assign_rows([len(x.tokens) for x in self._segments(draw)], self.row_length)) for draw in draws]
-        self._row_counts = sorted({int(x) for x in np.quantile(rows, _SHAPE_QUANTILES, method="higher")})
+        quantiles = _MANY_SHAPES if compiles_quickly else _FEW_SHAPES
+        self._row_counts = sorted({int(x) for x in np.quantile(rows, quantiles, method="higher")})
 
     def _segments(self, indices: Iterable[int]) -> list[Segment]:
         return [segment for index in indices for segment in self._examples[index].segments]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from nguni_jax import console
+from nguni_jax import console, devices
 from nguni_jax.checkpoints.stored import TaskRecord
 from nguni_jax.data.packing import Encoded, encode
 from nguni_jax.data.supervised import PackedExamples
@@ -55,7 +55,7 @@ class FineTuning(Curriculum):
         is_exact = settings.optimizer == "adamw" and not settings.weight_decay and not settings.from_scratch
         self.embedding_rows = _renumber_tokens(self._train + self._validation) if is_exact else None
         self.batches: PackedExamples = PackedExamples(
-            self._train, batch_size=settings.batch_size, seed=settings.random_seed
+            self._train, batch_size=settings.batch_size, seed=settings.random_seed, compiles_quickly=devices.on_cpu()
         )
         self._validated: tuple[Weights, list[list[str]]] | None = None
         self._collapsed = False

@@ -23,6 +23,7 @@ _RACES = {
     **dict.fromkeys(steps.PAIRS, (steps, "byt5", 2, 3)),
     "search": (search, "byt5", 3, 5),
 }
+_COMPILED_TARGETS_ON_H100 = {"denoising": "1.3x", "mlm": "1.5x"}
 _COLUMNS = "Workload", "Side", "Seconds", "Our speed-up", "Target", "Of ceiling", "Peak GB", "Compiling, s", "Check"
 
 
@@ -65,9 +66,11 @@ def _race(workload: str, options: argparse.Namespace, machine: Machine, models: 
 
     show("nguni-jax", ours)
     if "eager" in options.peers:
-        show("Transformers", alone(module.peer, options, folder, False), f"{targets[not machine.is_cpu]}x")
+        target = "1x" if machine.is_cpu and machine.dtype == "bfloat16" else f"{targets[not machine.is_cpu]}x"
+        show("Transformers", alone(module.peer, options, folder, False), target)
     if "compiled" in options.peers:
-        show("Transformers, compiled", alone(module.peer, options, folder, True))
+        target = "" if machine.is_cpu else _COMPILED_TARGETS_ON_H100.get(workload, "")
+        show("Transformers, compiled", alone(module.peer, options, folder, True), target)
     if workload == "search" and "ctranslate2" in options.peers and importlib.util.find_spec("ctranslate2"):
         show("CTranslate2", alone(search.ctranslate2, options, folder), "1x")
 

@@ -120,12 +120,15 @@ def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
     model.train()
     # A second shape makes it compile again, for all shapes.
     warm_up = steps if compiled and options.workload in PAIRS else steps[:1]
-    for rows in 16, 8, 4, 2, 1:
+    # A CPU that runs out of memory raises no error, and gains nothing from more rows.
+    rows = min(len(steps[0]), 16) if options.is_cpu else len(steps[0])
+    while rows:
         try:
             warming = timed(train, warm_up, rows)[0]
             seconds = timed(train, steps, rows)[0] / len(steps)
         except torch.OutOfMemoryError:
             model.zero_grad()
+            rows //= 2
             continue
         return Measurement(seconds, peak_gb(), warming - seconds * len(warm_up) if compiled else None, first_loss)
     raise SystemExit("Transformers does not fit on this device.")

@@ -1,5 +1,6 @@
 """What the trainer takes: rows of token ids, under the feature names of SeqIO's converters."""
 
+from collections.abc import Iterator
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -50,3 +51,17 @@ def pad_rows(batch: Batch, rows: int) -> Batch:
 
 def round_up(lengths: Lengths, multiple: int) -> Lengths:
     return -(-lengths // multiple) * multiple
+
+
+def power_of_two_from(n: float) -> int:
+    return 1 << max(0, int(np.ceil(n)) - 1).bit_length()
+
+
+def power_of_two_within(n: float) -> int:
+    return 1 << max(1, int(n)).bit_length() - 1
+
+
+def in_parts(batch: Batch, rows: int) -> Iterator[Batch]:
+    """Of exactly `rows` each, the last one padded."""
+    for start in range(0, row_count(batch), rows):
+        yield pad_rows({name: x[start : start + rows] for name, x in batch.items()}, rows)

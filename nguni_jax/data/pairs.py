@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nguni_jax.data.batches import Batch, round_up
+from nguni_jax.data.batches import Batch, power_of_two_within, round_up
 from nguni_jax.data.readers import in_chunks
 from nguni_jax.data.sampling import EpochOrder
 from nguni_jax.data.vocabularies import EOS_ID, Vocabulary
@@ -125,9 +125,7 @@ class PackedPairs:
         self._pairs, self.per_epoch = pairs, len(pairs)
         self._order = EpochOrder(len(pairs), batch_size=batch_size, seed=seed)
         # A power of two, which devices and microbatches divide.
-        self.rows = 2 ** int(
-            np.log2(np.clip(batch_size * pairs.inputs.lengths.mean() / _TOKENS_IN_A_ROW, 1, batch_size))
-        )
+        self.rows = power_of_two_within(min(batch_size * pairs.inputs.lengths.mean() / _TOKENS_IN_A_ROW, batch_size))
         needs = [pairs.room_for(pairs.share_out(draw, self.rows)) for draw in self._order.sample(_SAMPLED_STEPS)]
         shapes = np.quantile(needs, _SHAPE_QUANTILES, axis=0, method="higher")
         shapes[-1] = np.maximum(shapes[-1], pairs.lengths.max(axis=0))

@@ -12,7 +12,7 @@ import optax
 from jax.sharding import Mesh
 
 from nguni_jax import devices, sharding
-from nguni_jax.data.batches import round_up, text_to_text_batch
+from nguni_jax.data.batches import power_of_two_from, power_of_two_within, round_up, text_to_text_batch
 from nguni_jax.inference import search
 from nguni_jax.inference.search import Search
 from nguni_jax.models.layers import Compute
@@ -35,18 +35,10 @@ _ON_CPU = _Sizes(examples=32, tokens_read=2048, first_room=64)
 _ON_ACCELERATOR = _Sizes(examples=128, tokens_read=16_384, first_room=256)
 
 
-def _power_of_two_from(n: float) -> int:
-    return 1 << max(0, int(np.ceil(n)) - 1).bit_length()
-
-
-def _power_of_two_within(n: float) -> int:
-    return 1 << max(1, int(n)).bit_length() - 1
-
-
 def _padded(sequences: Sequence[np.ndarray], rows: int) -> np.ndarray:
     """Four lengths are in use between one power of two and the next."""
     longest = max(map(len, sequences))
-    array = np.zeros((rows, round_up(longest, max(32, _power_of_two_within(longest) // 4))), np.int32)
+    array = np.zeros((rows, round_up(longest, max(32, power_of_two_within(longest) // 4))), np.int32)
     for row, ids in enumerate(sequences):
         array[row, : len(ids)] = ids
     return array
@@ -68,7 +60,7 @@ class Decoder:
 
     def _in_parts(self, function: Callable[..., Any], *arrays: jax.Array) -> Any:
         """Applies `function` to a few rows at a time, to bound its memory, and passes over rows of padding."""
-        rows = min(len(arrays[0]), _power_of_two_within(self._sizes.tokens_read / sum(x.shape[1] for x in arrays)))
+        rows = min(len(arrays[0]), power_of_two_within(self._sizes.tokens_read / sum(x.shape[1] for x in arrays)))
         parts = [x.reshape(-1, rows, x.shape[1]) for x in arrays]
         shapes = jax.eval_shape(function, *(x[0] for x in parts))
 
@@ -79,7 +71,7 @@ class Decoder:
 
     def _read(self, weights: Weights, inputs: jax.Array, beams: int) -> tuple[Memory, Search]:
         memory = self._in_parts(StepDecoder(self._network.bind(weights), self._compute).read, inputs)
-        extra = 0, _power_of_two_from(inputs.shape[1]) - inputs.shape[1]  # The search then has fewer shapes.
+        extra = 0, power_of_two_from(inputs.shape[1]) - inputs.shape[1]  # The search then has fewer shapes.
         layers = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, 0), extra, (0, 0)]), memory.layers)
         memory = Memory(layers, jnp.pad(memory.is_token, [(0, 0), extra]))
         return memory, search.start(memory, beams)
@@ -97,7 +89,7 @@ class Decoder:
         return self._in_parts(of_rows, *arrays)
 
     def _rows_for(self, examples: int) -> int:
-        return _power_of_two_from(examples / self._mesh.size) * self._mesh.size
+        return power_of_two_from(examples / self._mesh.size) * self._mesh.size
 
     def _batches(self, inputs: Sequence[np.ndarray], size: Callable[[int], int]) -> Iterator[np.ndarray]:
         """Indices, longest input first, so that a lack of memory shows at once."""
@@ -125,7 +117,7 @@ class Decoder:
         spare = (devices.memory_bytes() - 1.5 * sum(x.nbytes for x in weights.values())) / 3
 
         def size(longest: int) -> int:
-            fits = _power_of_two_within(spare / (token_bytes * (2 * longest + beams * max_tokens)))
+            fits = power_of_two_within(spare / (token_bytes * (2 * longest + beams * max_tokens)))
             return batch_size or min(fits, self._sizes.examples) * self._mesh.size
 
         outputs: dict[int, np.ndarray] = {}
@@ -143,7 +135,7 @@ class Decoder:
         """Yields rows with their outputs as they finish."""
         memory, state = self._run(self._read, weights, inputs, beams=beams)
         shared = weights, np.int32(max_tokens), np.float32(length_penalty)
-        rows, room = np.arange(len(inputs)), min(self._sizes.first_room, _power_of_two_from(max_tokens))
+        rows, room = np.arange(len(inputs)), min(self._sizes.first_room, power_of_two_from(max_tokens))
         while True:
             state = self._run(self._advance, shared, (memory, state), room=room)
             done, best, lengths = jax.device_get((state.done, state.best, state.best_length))

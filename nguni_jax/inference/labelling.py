@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from nguni_jax import devices, sharding
-from nguni_jax.data.batches import pad_rows, row_count
+from nguni_jax.data.batches import in_parts, power_of_two_from, row_count
 from nguni_jax.data.packing import Encoded, pack, row_length_for
 from nguni_jax.models.layers import Compute
 from nguni_jax.models.network import ModelConfig, Network, Weights
@@ -40,12 +39,10 @@ class Labeller:
         length = row_length_for(segments)
         batch, places = pack(segments, length)
         most = max(1, (_TOKENS_ON_CPU if devices.on_cpu() else _TOKENS_ON_ACCELERATOR) // length)
-        needed = 2 ** math.ceil(math.log2(math.ceil(row_count(batch) / sharding.row_shards(self._mesh))))
+        needed = power_of_two_from(row_count(batch) / sharding.row_shards(self._mesh))
         rows = min(most, needed) * sharding.row_shards(self._mesh)
-        results = []
-        for start in range(0, row_count(batch), rows):
-            part = pad_rows({name: x[start : start + rows] for name, x in batch.items()}, rows)
-            results.append(self._forward(weights, sharding.put(part, sharding.by_row(self._mesh))))
+        by_row = sharding.by_row(self._mesh)
+        results = [self._forward(weights, sharding.put(part, by_row)) for part in in_parts(batch, rows)]
         logits = np.concatenate(jax.device_get(results))
         counts = (sum(len(segment.picks) for segment in example.segments) for example in examples)
         return np.split(logits.reshape(-1, logits.shape[-1])[places], list(itertools.accumulate(counts))[:-1])

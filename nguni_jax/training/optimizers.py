@@ -16,29 +16,35 @@ from nguni_jax.models.network import Weights, is_stacked
 from nguni_jax.settings import Recipe
 
 
-def each_layer(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Maps over stacked layers. XLA's CPU backend stores whatever it sums, so there they go one at a time."""
+def _update_each_layer(update: Callable[..., Any], gradients: jax.Array, state: Any, weights: jax.Array) -> Any:
+    """XLA's CPU backend stores whatever it sums, so there layers go in turn, each overwriting its gradient."""
 
-    def in_turn(*arguments: Any) -> Any:
-        return jax.lax.map(lambda layer: function(*layer), arguments)
+    def one_layer(stack: jax.Array, layer: tuple[Any, Any, jax.Array]) -> tuple[jax.Array, Any]:
+        number, state, weight = layer
+        direction, state = update(stack[number], state, weight)
+        return stack.at[number].set(direction), state
 
-    return functools.partial(jax.lax.platform_dependent, cpu=in_turn, default=jax.vmap(function))
+    def in_turn(gradients: jax.Array, state: Any, weights: jax.Array) -> Any:
+        return jax.lax.scan(one_layer, gradients, (np.arange(len(gradients)), state, weights))
+
+    return jax.lax.platform_dependent(gradients, state, weights, cpu=in_turn, default=jax.vmap(update))
 
 
 def _per_matrix(transform: optax.GradientTransformation) -> optax.GradientTransformation:
     """Applies `transform` to each layer's matrix alone, so that stacking layers changes no statistic."""
-
-    def lift(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-        return each_layer(function) if is_stacked(name) else function
+    update_stack = functools.partial(_update_each_layer, transform.update)
 
     def init(weights: Any) -> dict[str, Any]:
-        return {name: lift(transform.init, name)(weight) for name, weight in weights.items()}
+        return {
+            name: (jax.vmap(transform.init) if is_stacked(name) else transform.init)(x) for name, x in weights.items()
+        }
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Weights, dict[str, Any]]:
-        results = {name: lift(transform.update, name)(gradients[name], state[name], params[name]) for name in state}
-        return {name: update for name, (update, _) in results.items()}, {
-            name: new for name, (_, new) in results.items()
-        }
+        directions, new = {}, {}
+        for name, gradient in gradients.items():
+            update = update_stack if is_stacked(name) else transform.update
+            directions[name], new[name] = update(gradient, state[name], params[name])
+        return directions, new
 
     return optax.GradientTransformation(init, update)
 

@@ -14,13 +14,12 @@ from jax.sharding import Mesh
 
 from nguni_jax import devices, sharding
 from nguni_jax.checkpoints.stored import NamedArrays
-from nguni_jax.data.batches import Batch, pad_rows, round_up, row_count
+from nguni_jax.data.batches import Batch, in_parts, pad_rows, round_up, row_count
 from nguni_jax.models.dropout import Dropout, row_keys
 from nguni_jax.models.layers import Compute
 from nguni_jax.models.network import Network, Weights
 from nguni_jax.settings import TOKEN_MEAN
 from nguni_jax.training.objectives import Objective
-from nguni_jax.training.optimizers import each_layer
 
 DeviceBatch = Mapping[str, jax.Array]
 
@@ -41,7 +40,10 @@ def _sum_of_squares(x: jax.Array) -> jax.Array:
     def whole(x: jax.Array) -> jax.Array:
         return jnp.sum(x * x)
 
-    return each_layer(whole)(x).sum() if x.ndim == 3 else whole(x)
+    if x.ndim < 3:
+        return whole(x)
+    # XLA's CPU backend stores whatever it sums, so there it gets a layer at a time.
+    return jax.lax.platform_dependent(x, cpu=lambda x: jax.lax.map(whole, x).sum(), default=whole)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -143,9 +145,7 @@ class Trainer:
     def validation_loss(self, weights: Weights, examples: Batch, batch_size: int) -> float:
         """The mean over `examples`, without dropout, a microbatch at a time."""
         rows = self.rows_per_device(batch_size) * sharding.row_shards(self.mesh)
-        sums = []
-        for start in range(0, row_count(examples), rows):
-            batch = pad_rows({name: x[start : start + rows] for name, x in examples.items()}, rows)
-            sums.append(self._validation_step(weights, sharding.put(batch, sharding.by_row(self.mesh))))
+        by_row = sharding.by_row(self.mesh)
+        sums = [self._validation_step(weights, sharding.put(part, by_row)) for part in in_parts(examples, rows)]
         loss, weight = np.array(jax.device_get(sums), np.float64).sum(axis=0)
         return float(loss / weight)

@@ -101,3 +101,15 @@ def test_a_failed_fetch_says_where_to_put_the_file(t5x):
     assert f"and save it as {Path('data/francois-meyer/t2x/train.data').absolute()}" in t5x(
         "data fetch t2x_xh", fails=True
     )
+
+
+@support.needs_data
+def test_a_failed_fetch_does_not_stop_the_others(tmp_path):
+    def github(method, path, body):
+        _, owner, repository, _, name = path.split("/", 4)
+        return (200, (support.DATA / owner / repository / name).read_bytes()) if repository == "t2x" else (404, b"")
+
+    with support.loopback_server(github) as address:
+        env = {"NGUNI_GITHUB_URL": address, "NGUNI_DATA_DIR": str(tmp_path)}
+        output = support.command("data fetch antc_zu t2x_xh", env=env, fails=True)
+    assert "antc_zu could not be downloaded" in output and "t2x_xh is ready" in output

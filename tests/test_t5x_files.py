@@ -1,6 +1,7 @@
 """T5X's run files, with the user's own SeqIO tasks."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -152,6 +153,8 @@ def test_train_resume_evaluate_and_infer(project, t5x, monkeypatch):
     assert [x["prediction"].lower()[:3] for x in predicted] == [x["prediction"][:3] for x in evaluated]
     assert np.mean([x["score"] for x in scored]) == pytest.approx(after["mean_score"], rel=1e-5)
 
+    shutil.copytree("e", "run/eval")
+    t5x("export run out")
     t5x("export --format t5x run back")
     ours, back = open_model("run"), open_model("back")
     assert back.step == 1_000_020

@@ -28,7 +28,7 @@ def _from_evaluations(folder: Path, weights: str) -> Iterator[str]:
     for path in sorted(folder.glob("inference_eval/*-metrics.jsonl")):
         task = path.name.removesuffix("-metrics.jsonl")
         for _, x in json_objects(File(path)):
-            if x.get("weights") == weights:
+            if x.get("weights") == weights and "signatures" in x:  # A SeqIO task's own metrics have none.
                 how = ", ".join(
                     f"{key} {x[key]}"
                     for key in ("input_length", "output_length", "num_beams", "length_penalty")

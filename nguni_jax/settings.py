@@ -62,6 +62,11 @@ class T5xRecipe(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=F
     shuffle_train_examples: bool = True
     data_seed: NonNegativeInt | None = None
 
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """By macro, for those that have one."""
+        return {name.upper(): field.default for name, field in cls.model_fields.items() if not field.is_required()}
+
 
 class Recipe(T5xRecipe, frozen=True):
     """The settings that decide the weights. A run resumes only if they are unchanged."""
@@ -146,6 +151,9 @@ class Settings(SeqioSource, Search, Recipe, frozen=True):
         if self.epochs is not None:
             return first_step + math.ceil(self.epochs * examples_per_epoch() / self.batch_size)
         raise UserError("The run has no length. Set TRAIN_STEPS, TRAIN_STEPS_RELATIVE or EPOCHS.")
+
+    def dropout_for(self, models_own: float) -> float:
+        return models_own if self.dropout_rate is None else self.dropout_rate
 
     def adjust_noise(self, noise: NoiseScheme) -> NoiseScheme:
         density, mean_span = self.noise_density or noise.density, self.mean_noise_span_length or noise.mean_span

@@ -15,7 +15,7 @@ _PAPER = (
     "Meyer, Song, Chakrabarty, Buys, Dabre and Tanaka, *NGLUEni: Benchmarking and Adapting Pretrained Language "
     "Models for Nguni Languages*, LREC-COLING 2024"
 )
-_T5X_DEFAULTS = [(name.upper(), field.default) for name, field in T5xRecipe.model_fields.items()]
+_T5X_DEFAULTS = list(T5xRecipe.defaults().items())
 _XLMR_USES = {
     "none": ("AutoModel", "feature-extraction"),
     "masked_lm": ("AutoModelForMaskedLM", "fill-mask"),

@@ -1,4 +1,4 @@
-"""What a command settles before JAX starts: the other hosts of its job, and its share of a GPU."""
+"""What a command settles before JAX starts: the other hosts of its job."""
 
 import argparse
 import contextlib
@@ -20,14 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--process_count", type=int, metavar="N")
     group.add_argument("--process_index", type=int, metavar="I")
     parser.add_argument("--alsologtostderr", "--logtostderr", action="store_true", help=argparse.SUPPRESS)
-
-
-def claim_gpu_memory(is_shared: bool) -> None:
-    """JAX claims three quarters of a GPU at once. That is too little for a run alone, and too much on a shared card."""
-    if is_shared:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses both names together.
-        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.92")
 
 
 @contextlib.contextmanager

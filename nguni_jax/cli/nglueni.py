@@ -4,8 +4,8 @@ import argparse
 import shlex
 from pathlib import Path
 
+from nguni_jax import gpu_memory
 from nguni_jax.cli import gin_flags
-from nguni_jax.cli.launching import claim_gpu_memory
 from nguni_jax.errors import UserError
 
 
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.seeds is not None and not 1 <= arguments.seeds <= 1000:
         raise UserError("--seeds takes a number from 1 to 1,000.")
     configuration = gin_flags.configuration(arguments, ["finetune.gin"])
-    claim_gpu_memory(is_shared=bool(configuration.macros.get("DEVICE_MEMORY_GB")))
+    gpu_memory.claim(is_shared=bool(configuration.macros.get("DEVICE_MEMORY_GB")))
 
     from nguni_jax import console, registry
     from nguni_jax.buckets import is_bucket

@@ -3,7 +3,8 @@
 import argparse
 import os
 
-from nguni_jax.cli import gin_flags, launching
+from nguni_jax import gpu_memory
+from nguni_jax.cli import gin_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
     target = find_target(arguments.target) if arguments.target else None
     if target:
         os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(target.count))
-    launching.claim_gpu_memory(is_shared=True)
+    gpu_memory.claim(is_shared=True)
 
     from nguni_jax import console
     from nguni_jax.training.preview import preview

@@ -2,6 +2,7 @@
 
 import argparse
 
+from nguni_jax import gpu_memory
 from nguni_jax.cli import gin_flags, launching
 
 
@@ -12,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = gin_flags.configuration(arguments).settings()
-    launching.claim_gpu_memory(is_shared=bool(settings.device_memory_gb))
+    gpu_memory.claim(is_shared=bool(settings.device_memory_gb))
 
     from nguni_jax.training.loop import train
 

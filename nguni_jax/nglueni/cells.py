@@ -16,8 +16,8 @@ from nguni_jax.data.task import Task
 from nguni_jax.errors import UserError
 from nguni_jax.inference.evaluation import evaluate
 from nguni_jax.inference.loading import load_model
-from nguni_jax.metrics.coco import has_java
 from nguni_jax.metrics.predictions import read_predictions
+from nguni_jax.metrics.score import has_java
 from nguni_jax.metrics.scoring import compute_scores, score, values
 from nguni_jax.nglueni.planning import Cell
 from nguni_jax.nglueni.records import Attempt, CellResult, TestResult

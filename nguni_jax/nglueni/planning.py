@@ -16,7 +16,7 @@ from nguni_jax.data.task import Task, digest
 from nguni_jax.errors import UserError
 from nguni_jax.gin_files import Configuration, read_gin
 from nguni_jax.inference.outputs import example_line, save_lines
-from nguni_jax.metrics.coco import has_java
+from nguni_jax.metrics.score import has_java
 from nguni_jax.metrics.scoring import compute_scores, values
 from nguni_jax.nglueni import entrants
 from nguni_jax.nglueni.experiments import Experiment

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from nguni_jax import console
 from nguni_jax.errors import UserError, first_line
-from nguni_jax.metrics.coco import has_java
+from nguni_jax.metrics.score import has_java
 from nguni_jax.nglueni import entrants
 from nguni_jax.nglueni.cells import CellRunner
 from nguni_jax.nglueni.experiments import Experiment

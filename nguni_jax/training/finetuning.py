@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 
 from nguni_jax import console, devices
+from nguni_jax.catalogue import paper
 from nguni_jax.checkpoints.stored import TaskRecord
 from nguni_jax.data.packing import Encoded, encode
 from nguni_jax.data.supervised import PackedExamples
@@ -79,7 +80,8 @@ class FineTuning(Curriculum):
             sample = self._train[:: max(1, len(self._train) // _COLLAPSE_SAMPLE)]
             gold = [tuple(self._task.labels[i] for x in example.segments for i in x.labels) for example in sample]
             predictions = best_labels(self._logits(trainer, weights, sample), self._task.labels)
-        advice = " The paper repeated such runs with BATCH_SIZE = 128." if self._batch_size < 128 else ""
+        larger = paper.BATCH_AFTER_COLLAPSE
+        advice = f" The paper repeated such runs with BATCH_SIZE = {larger}." if self._batch_size < larger else ""
         self._collapsed = flag_collapse(self._task.name, gold, predictions, advice)
 
     def record(self, first_step: int, step: int, validation: Validation) -> dict[str, Any]:

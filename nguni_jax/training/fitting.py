@@ -68,7 +68,7 @@ def fit_trainer(
         objective=objective,
         optimizer=make_optimizer(settings),
         max_gradient_norm=settings.max_gradient_norm,
-        dropout_rate=network.config.dropout_rate if settings.dropout_rate is None else settings.dropout_rate,
+        dropout_rate=settings.dropout_for(network.config.dropout_rate),
         mesh=sharding.make_mesh(),
         loss_divisor=settings.loss_normalizing_factor,
         compute=Compute(dtype=devices.resolve_dtype(settings.dtype)),

@@ -153,7 +153,7 @@ def _resolved_recipe(settings: Settings, config: ModelConfig, data: Corpus | lis
     return settings.recipe() | {
         "INITIAL_CHECKPOINT_PATH": path and str(as_path(path)),
         "SAMPLING_ALPHA": data.alpha if isinstance(data, Corpus) else None,
-        "DROPOUT_RATE": config.dropout_rate if settings.dropout_rate is None else settings.dropout_rate,
+        "DROPOUT_RATE": settings.dropout_for(config.dropout_rate),
         **({"EVAL_PERIOD": settings.eval_period} if settings.early_stopping_patience else {}),
         **shape,
     }

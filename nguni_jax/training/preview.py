@@ -26,7 +26,7 @@ _SHOWN_CHARACTERS = 400
 
 
 def _show_recipe(job: Job) -> None:
-    defaults = {name.upper(): field.default for name, field in Recipe.model_fields.items()}
+    defaults = Recipe.defaults()
     always = (
         "OPTIMIZER",
         "WARMUP_STEPS",

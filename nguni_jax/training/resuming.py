@@ -24,8 +24,7 @@ def _refuse(checkpoint: Path, changes: list[str]) -> None:
 
 def require_same_recipe(previous: RunRecord, recipe: Mapping[str, object], dtype: str, checkpoint: Path) -> None:
     # A setting newer than the run had its default there.
-    defaults = {name.upper(): field.default for name, field in Recipe.model_fields.items() if not field.is_required()}
-    changes = _differences(defaults | previous.recipe, recipe)
+    changes = _differences(Recipe.defaults() | previous.recipe, recipe)
     if dtype not in ("auto", previous.dtypes[-1]):
         changes.append(f"DTYPE was {previous.dtypes[-1]!r} and is now {dtype!r}")
     _refuse(checkpoint, changes)

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from nguni_jax import gpu_memory
 from nguni_jax.errors import UserError
 
 MAX_DEVICES = 1024
@@ -55,8 +56,8 @@ def _find(name: str) -> Target | None:
     count, kind = (int(gpu[1] or 1), gpu[2]) if gpu else (0, "")
     if size := re.fullmatch(r"([1-9]\d*)GB", kind):
         device = _GPUS[_UNNAMED_GPU]._replace(gigabytes=int(size[1]))
-        return Target(count, f"{size[1]} GB GPU as fast as an {_UNNAMED_GPU}", device, 0.92)
-    return Target(count, kind, _GPUS[kind], 0.92) if kind in _GPUS else None
+        return Target(count, f"{size[1]} GB GPU as fast as an {_UNNAMED_GPU}", device, gpu_memory.SHARE)
+    return Target(count, kind, _GPUS[kind], gpu_memory.SHARE) if kind in _GPUS else None
 
 
 def find_target(name: str) -> Target:

@@ -9,6 +9,7 @@ import argparse
 import importlib.util
 import os
 import tempfile
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _RACES = {
     "search": (search, "byt5", 3, 5),
 }
 _COMPILED_TARGETS_ON_H100 = {"denoising": "1.3x", "mlm": "1.5x"}
+_ACCURACY_MARGIN = 10  # The seeds differ.
 _COLUMNS = "Workload", "Side", "Seconds", "Our speed-up", "Target", "Of ceiling", "Peak GB", "Compiling, s", "Check"
 
 
@@ -36,13 +38,18 @@ def _optional(value: float | None, form: str) -> str:
 
 
 def _check(workload: str, ours: Any, theirs: Any, dtype: str) -> str:
+    """What shows that a side did the same work as ours. Without that, its time means nothing."""
     if workload == "search":
-        return f"{sum(map(list.__eq__, ours, theirs))} of {len(ours)} outputs as ours"
-    if workload == "job":
-        return f"accuracy {theirs:.1f}"
-    if abs(theirs / ours - 1) > (1e-4 if dtype == "float32" else 1e-2):
-        raise SystemExit(f"The two sides do not compute the same loss: {ours} and {theirs}.")
-    return f"loss {theirs:.4f}"
+        same = sum(map(list.__eq__, ours, theirs))
+        # Random weights leave many near ties, which rounding to bfloat16 decides.
+        agrees, words = dtype != "float32" or same >= 0.75 * len(ours), f"{same} of {len(ours)} outputs as ours"
+    elif workload == "job":
+        agrees, words = ours > theirs - _ACCURACY_MARGIN, f"accuracy {theirs:.1f}"
+    else:
+        agrees, words = abs(theirs / ours - 1) < 1e-4, f"loss {theirs:.4f}"
+    if not agrees:
+        raise RuntimeError(f"This side does not agree with ours: {words}.")
+    return words
 
 
 def _race(workload: str, options: argparse.Namespace, machine: Machine, models: Path, folder: Path) -> None:
@@ -71,8 +78,22 @@ def _race(workload: str, options: argparse.Namespace, machine: Machine, models: 
     if "compiled" in options.peers:
         target = "" if machine.is_cpu else _COMPILED_TARGETS_ON_H100.get(workload, "")
         show("Transformers, compiled", alone(module.peer, options, folder, True), target)
-    if workload == "search" and "ctranslate2" in options.peers and importlib.util.find_spec("ctranslate2"):
-        show("CTranslate2", alone(search.ctranslate2, options, folder), "1x")
+    if workload == "search" and "ctranslate2" in options.peers:
+        if importlib.util.find_spec("ctranslate2"):
+            show("CTranslate2", alone(search.ctranslate2, options, folder), "1x")
+        else:
+            _print_row(workload, "CTranslate2", "not installed")
+
+
+def _run(workload: str, options: argparse.Namespace, machine: Machine, models: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        # Both sides compile from cold.
+        os.environ |= {"NGUNI_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+        if workload in _RACES:
+            _race(workload, options, machine, models, Path(folder))
+        else:
+            for what, seconds, peak in host.WORKLOADS[workload](Path(folder)):
+                _print_row(what, f"{seconds:.3g}", _optional(peak, ".2f"))
 
 
 def main() -> None:
@@ -84,24 +105,25 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="that are timed; default: 3 on a CPU, else 20")
     parser.add_argument("--seeds", type=int, default=5, help="of the job")
     parser.add_argument("--epochs", type=int, help="of the job; default: 1 on a CPU, else the paper's 20")
+    parser.add_argument("--models", metavar="DIR", help="keeps the random models here, for the next run")
     options = parser.parse_args()
     if unknown := set(options.workloads).difference(known):
         parser.error(f"there is no workload {unknown.pop()}")
 
-    machine, header = alone(describe_machine, options.dtype), None
+    machine, header, failed = alone(describe_machine, options.dtype), None, []
     print(f"On {machine.name} in {machine.dtype}, where XLA's matrix ceiling is {machine.ceiling / 1e9:,.0f} GFLOP/s.")
     with tempfile.TemporaryDirectory() as models:
         for workload in options.workloads or known:
             if header != (header := _COLUMNS if workload in _RACES else ("", "Seconds", "Peak GB")):
                 print()
                 _print_row(*header), _print_row(*["---"] * len(header))
-            with tempfile.TemporaryDirectory() as folder:
-                os.environ["NGUNI_CACHE_DIR"] = folder
-                if workload in _RACES:
-                    _race(workload, options, machine, Path(models), Path(folder))
-                    continue
-                for what, seconds, peak in host.WORKLOADS[workload](Path(folder)):
-                    _print_row(what, f"{seconds:.3g}", _optional(peak, ".2f"))
+            try:
+                _run(workload, options, machine, Path(options.models or models))
+            except Exception:  # The other workloads may be well.
+                traceback.print_exc()
+                failed.append(workload)
+    if failed:
+        raise SystemExit(f"These failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 # packages from `make wheels`, but no network, TensorFlow, data or weights.
 #
 #   benchmarks/gpu.sh [checks | speed [WORKLOAD...] [OPTION...] | curves | memory]
+#
+# With no argument it runs them all. Where a command's time is limited, run each part, and each workload, alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -16,7 +18,7 @@ checks() {
 }
 
 speed() {
-  python3 -m benchmarks "$@"
+  python3 -m benchmarks --models "$scratch/models" "$@"
 }
 
 train() {
@@ -29,14 +31,30 @@ train() {
 curves() {
   for dtype in float32 bfloat16; do
     train --gin_file=byt5/small.gin --gin.DTYPE=$dtype --gin.TRAIN_STEPS=300 --gin.WARMUP_STEPS=30 --gin.BATCH_SIZE=8 \
-      --gin.EVAL_PERIOD=50 2>&1 | grep 'validation loss'
+      --gin.EVAL_PERIOD=50 --gin.LOG_PERIOD=50
   done
 }
 
-# ByT5-large within a 24 GB card at the paper's batch, and within a 16 GB card as the headline recipe has it.
-memory() {
-  train --gin_file=byt5/large.gin --gin.TRAIN_STEPS=2 --gin.DEVICE_MEMORY_GB=23.7
-  train --gin_file=byt5/large.gin --gin.TRAIN_STEPS=2 --gin.DEVICE_MEMORY_GB=15.8 --gin.BATCH_SIZE=2 --gin.OPTIMIZER=adafactor
+# Runs a command with no more memory than it would get on a card of this many GB.
+within() {
+  local mebibytes
+  mebibytes=$(nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits --id=0)
+  XLA_CLIENT_MEM_FRACTION=$(python3 -c "print(0.92 * $1 * 1024 / $mebibytes)") "${@:2}"
 }
 
-if (($#)); then "$@"; else checks; speed denoising mlm job t2x headlines translation search; curves; memory; fi
+# The large models adapt in 24 GB at the paper's batch, and fine-tune in 16 GB.
+memory() {
+  within 24 train --gin_file=byt5/large.gin --gin.TRAIN_STEPS=2
+  within 24 speed mlm --peers --steps 2
+  within 16 speed t2x headlines job --peers --steps 2 --seeds 1 --epochs 1
+}
+
+if (($#)); then
+  "$@"
+else
+  status=0
+  for part in checks "speed denoising mlm job t2x headlines translation search" curves memory; do
+    benchmarks/gpu.sh $part || status=1
+  done
+  exit $status
+fi

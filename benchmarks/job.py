@@ -16,13 +16,20 @@ def ours(options: Namespace, folder: Path) -> Measurement:
     flags += [f"--gin.EPOCHS={options.epochs}", f"--gin.DTYPE={options.dtype}"]
     seconds, peak = measure([*T5X, "nglueni", options.model, "--out", folder / "sweep", *flags])
     measure([*T5X, "report", folder / "sweep"])
-    rows = csv.DictReader((folder / "sweep/report/results.csv").read_text().splitlines())
-    return Measurement(seconds, peak, None, next(float(row["mean"]) for row in rows if row["metric"] == "accuracy"))
+    runs = csv.DictReader((folder / "sweep/report/runs.csv").read_text().splitlines())
+    scores = [float(run["score"]) for run in runs if run["metric"] == "accuracy"]
+    if len(scores) > options.seeds:
+        raise RuntimeError("A run collapsed and was repeated, which the peer would not do.")
+    return _measurement(options, seconds, peak, statistics.mean(scores))
 
 
 def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
     seconds, peak = measure([sys.executable, "-m", "benchmarks.job", json.dumps(vars(options)), folder, compiled])
-    return Measurement(seconds, peak, None, float((folder / "accuracy").read_text()))
+    return _measurement(options, seconds, peak, float((folder / "accuracy").read_text()))
+
+
+def _measurement(options: Namespace, seconds: float, host_peak: float, accuracy: float) -> Measurement:
+    return Measurement(seconds, host_peak if options.is_cpu else None, None, accuracy)
 
 
 def _one_seed(options: Namespace, folder: Path, compiled: bool, seed: int) -> float:

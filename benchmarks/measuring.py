@@ -49,7 +49,7 @@ def measure(command: list[Any], until: str | None = None) -> tuple[float, float]
             seconds = seconds or time.perf_counter() - start
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"{command} failed:\n{''.join(output[-20:])}")
+        raise RuntimeError(f"{command} failed:\n{''.join(output[-20:])}")
     return seconds or time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 

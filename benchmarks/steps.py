@@ -1,5 +1,7 @@
 """Training steps, with dropout, clipping and the optimizer. Both sides get the same weights and examples."""
 
+import contextlib
+import dataclasses
 import json
 from argparse import Namespace
 from pathlib import Path
@@ -52,11 +54,10 @@ def _examples(batch: dict) -> list[tuple[list[int], list[int]]]:
 
 
 def ours(options: Namespace, folder: Path) -> Measurement:
-    from nguni_jax.cli.launching import claim_gpu_memory
+    from nguni_jax import gpu_memory
 
-    claim_gpu_memory(is_shared=False)
+    gpu_memory.claim(is_shared=False)
 
-    from nguni_jax.data.batches import row_count
     from nguni_jax.training.fitting import fit_trainer
     from nguni_jax.training.job import plan_job
 
@@ -64,12 +65,15 @@ def ours(options: Namespace, folder: Path) -> Measurement:
     job = plan_job(settings, folder)
     curriculum, steps = job.curriculum, range(options.steps)
     batches = list(map(curriculum.batches.training_batch, steps))
-    (folder / "steps.json").write_text(json.dumps([settings.optimizer, list(map(_examples, batches))]))
+    sample = {name: x[:1] for name, x in batches[0].items()}
+    (folder / "steps.json").write_text(json.dumps([settings.optimizer, *map(_examples, [sample, *batches])]))
     fitting, trainer = timed(
         fit_trainer, job.network, curriculum.objective, settings, curriculum.batches.largest_batch()
     )
     state = trainer.state_from(job.initial.read_weights())
-    loss = trainer.validation_loss(state.weights, batches[0], row_count(batches[0]))
+    # Random weights give nearly the same loss whatever is computed, so it takes float32 to tell.
+    exact = dataclasses.replace(trainer, compute=dataclasses.replace(trainer.compute, dtype="float32"))
+    loss = exact.validation_loss(state.weights, sample, 1)
 
     def train(steps: Any) -> None:
         nonlocal state
@@ -89,10 +93,10 @@ def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
     import torch
     import transformers
 
-    device, (optimizer, steps) = torch_device(), json.loads((folder / "steps.json").read_text())
+    device, (optimizer, sample, *steps) = torch_device(), json.loads((folder / "steps.json").read_text())
     kind = transformers.AutoModelForMaskedLM if options.workload == "mlm" else transformers.AutoModelForSeq2SeqLM
     model = kind.from_pretrained(options.model, use_cache=False, attn_implementation="sdpa").to(device)
-    forward, update = torch.compile(model) if compiled else model, torch_update(optimizer, model)[1]
+    update = torch_update(optimizer, model)[1]
 
     def losses(network: Any, examples: list, rows: int) -> Any:
         total = sum(label >= 0 for _, labels in examples for label in labels)
@@ -101,34 +105,38 @@ def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
                 torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, side)), True, -100)
                 for side in zip(*examples[start : start + rows], strict=True)
             )
-            features = {"input_ids": ids.clamp(min=0), "labels": labels} | (
-                {"attention_mask": ids >= 0} if ids.min() < 0 else {}
-            )
-            with torch.autocast(device, torch.bfloat16, enabled=options.dtype == "bfloat16"):
+            features = {"input_ids": ids.clamp(min=0), "labels": labels}
+            features |= {"attention_mask": ids >= 0} if ids.min() < 0 else {}
+            with torch.autocast(device, torch.bfloat16, enabled=model.training and options.dtype == "bfloat16"):
                 loss = network(**{name: x.to(device) for name, x in features.items()}).loss
             yield loss * int((labels >= 0).sum()) / total
 
-    def train(steps: list, rows: int) -> None:
+    def train(network: Any, steps: list, rows: int) -> None:
         for examples in steps:
-            for loss in losses(forward, examples, rows):
+            for loss in losses(network, examples, rows):
                 loss.backward()
             update()
         loss.item()
 
-    with torch.no_grad():
-        first_loss = float(sum(losses(model, steps[0], 4)))
-    model.train()
-    # A second shape makes it compile again, for all shapes.
-    warm_up = steps if compiled and options.workload in PAIRS else steps[:1]
-    # A CPU that runs out of memory raises no error, and gains nothing from more rows.
-    rows = min(len(steps[0]), 16) if options.is_cpu else len(steps[0])
-    while rows:
-        try:
-            warming = timed(train, warm_up, rows)[0]
-            seconds = timed(train, steps, rows)[0] / len(steps)
-        except torch.OutOfMemoryError:
+    def rows_that_fit() -> int:
+        rows = len(steps[0])
+        if options.is_cpu:  # It raises no error when it runs out, and gains nothing from more rows.
+            return min(rows, 16)
+        while rows:
+            with contextlib.suppress(torch.OutOfMemoryError):
+                train(model, [steps[0], *steps], rows)  # The optimizer's state is there only from the second.
+                torch.cuda.reset_peak_memory_stats()
+                return rows
             model.zero_grad()
             rows //= 2
-            continue
-        return Measurement(seconds, peak_gb(), warming - seconds * len(warm_up) if compiled else None, first_loss)
-    raise SystemExit("Transformers does not fit on this device.")
+        raise RuntimeError("Transformers does not fit on this device.")
+
+    with torch.no_grad():
+        first_loss = float(sum(losses(model, sample, len(sample))))
+    model.train()
+    rows, network = rows_that_fit(), torch.compile(model) if compiled else model
+    # A second shape makes it compile again, for all shapes.
+    warm_up = steps if compiled and options.workload in PAIRS else steps[:1]
+    warming = timed(train, network, warm_up, rows)[0]
+    seconds = timed(train, network, steps, rows)[0] / len(steps)
+    return Measurement(seconds, peak_gb(), warming - seconds * len(warm_up) if compiled else None, first_loss)

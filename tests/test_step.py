@@ -148,7 +148,7 @@ def test_fused_attention_never_replaces_dropout_or_a_mask(monkeypatch):
 def test_cudnn_attention_agrees_at_full_size():
     config = dataclasses.replace(CONFIG, num_heads=16, head_dim=64)
     trainer = support.make_trainer(config, compute=Compute(dtype="bfloat16"))
-    assert fused_attention_agrees(trainer, support.padded_batch(inputs=1024))
+    assert fused_attention_agrees(trainer, support.padded_batch(rows=1, inputs=1024))
 
 
 def fit(gigabytes):
@@ -156,6 +156,7 @@ def fit(gigabytes):
     return fit_trainer(Network(CONFIG), TextToText(), settings, support.padded_batch(rows=16))
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU's fixed workspace outweighs this tiny model")
 def test_a_smaller_device_gets_more_microbatches():
     roomy = fit(10)
     limit = step_bytes(roomy, support.padded_batch(rows=16)) / 3

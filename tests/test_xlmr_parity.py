@@ -91,7 +91,7 @@ def test_twenty_steps_of_the_command_follow_transformers(name, task, t5x):
     rate = 5e-5 if name == BASE else 2e-3
     bindings = [f"INITIAL_CHECKPOINT_PATH = {name!r}", f"MIXTURE_OR_TASK_NAME = {task!r}", "MODEL_DIR = 'run'"]
     bindings += ["DROPOUT_RATE = 0", "BATCH_SIZE = 5", "TRAIN_STEPS = 20", "EVAL_PERIOD = 0", f"LEARNING_RATE = {rate}"]
-    settings = load_settings(["finetune.gin", "tasks.gin"], bindings)
+    settings = load_settings(["finetune.gin", "tasks.gin"], [*bindings, "DTYPE = 'float32'"])
     job = plan_job(settings, Path())
     config, rows = job.curriculum.config, job.curriculum.embedding_rows
     theirs = xlmr_support.torch_model(name, config.head, num_labels=len(config.labels))

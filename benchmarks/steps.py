@@ -120,8 +120,8 @@ def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
 
     def rows_that_fit() -> int:
         rows = len(steps[0])
-        if options.is_cpu:  # It raises no error when it runs out, and gains nothing from more rows.
-            return min(rows, 16)
+        if options.is_cpu:  # It raises no error when it runs out, and gains nothing from more tokens at once.
+            return max(1, min(rows, 3072 // max(len(ids) for examples in steps for ids, _ in examples)))
         while rows:
             with contextlib.suppress(torch.OutOfMemoryError):
                 train(model, [steps[0], *steps], rows)  # The optimizer's state is there only from the second.

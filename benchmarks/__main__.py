@@ -68,7 +68,7 @@ def _race(workload: str, options: argparse.Namespace, machine: Machine, models: 
         figures = _optional(share, ".0%"), _optional(found.peak_gb, ".1f"), _optional(found.compiling, ".0f")
         check = _check(workload, ours.result, found.result, machine.dtype)
         _print_row(
-            workload, side, f"{found.seconds:.3g}", f"{found.seconds / ours.seconds:.2f}x", target, *figures, check
+            workload, side, f"{found.seconds:.4g}", f"{found.seconds / ours.seconds:.2f}x", target, *figures, check
         )
 
     show("nguni-jax", ours)

@@ -3,6 +3,7 @@
     python -m benchmarks [WORKLOAD...]
 
 A CPU gets ByT5-small and XLM-R-base, and an accelerator the large models. Each side runs alone, in its own process.
+All of it takes hours on two cores, and 16 GB of memory. docs/speed.md describes the workloads.
 """
 
 import argparse
@@ -80,7 +81,7 @@ def _race(workload: str, options: argparse.Namespace, machine: Machine, models: 
         show("Transformers, compiled", alone(module.peer, options, folder, True), target)
     if workload == "search" and "ctranslate2" in options.peers:
         if importlib.util.find_spec("ctranslate2"):
-            show("CTranslate2", alone(search.ctranslate2, options, folder), "1x")
+            show("CTranslate2" + ", float32" * machine.is_cpu, alone(search.ctranslate2, options, folder), "1x")
         else:
             _print_row(workload, "CTranslate2", "not installed")
 
@@ -96,15 +97,23 @@ def _run(workload: str, options: argparse.Namespace, machine: Machine, models: P
                 _print_row(what, f"{seconds:.3g}", _optional(peak, ".2f"))
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     known, peers = [*_RACES, *host.WORKLOADS], ["eager", "compiled", "ctranslate2"]
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(known)}")
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="after the workloads; alone, none")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="default: the trainer's")
-    parser.add_argument("--steps", type=int, help="that are timed; default: 3 on a CPU, else 20")
-    parser.add_argument("--seeds", type=int, default=5, help="of the job")
-    parser.add_argument("--epochs", type=int, help="of the job; default: 1 on a CPU, else the paper's 20")
+    parser.add_argument("--steps", type=_count, help="that are timed; default: 3 on a CPU, else 20")
+    parser.add_argument("--seeds", type=_count, default=5, help="of the job")
+    parser.add_argument("--epochs", type=_count, help="of the job; default: 1 on a CPU, else the paper's 20")
     parser.add_argument("--models", metavar="DIR", help="keeps the random models here, for the next run")
     options = parser.parse_args()
     if unknown := set(options.workloads).difference(known):

@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 T5X = [sys.executable, "-m", "nguni_jax"]
+_GB_IN_RSS = 1e-9 if sys.platform == "darwin" else 1024e-9
 
 
 class Machine(NamedTuple):
@@ -48,9 +49,9 @@ def measure(command: list[Any], until: str | None = None) -> tuple[float, float]
         if until and line.startswith(until):
             seconds = seconds or time.perf_counter() - start
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if status or (until and not seconds):
         raise RuntimeError(f"{command} failed:\n{''.join(output[-20:])}")
-    return seconds or time.perf_counter() - start, usage.ru_maxrss / 1e6
+    return seconds or time.perf_counter() - start, usage.ru_maxrss * _GB_IN_RSS
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -70,7 +71,9 @@ def peak_gb() -> float:
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e9
     stats = sys.modules["jax"].devices()[0].memory_stats() if "nguni_jax.devices" in sys.modules else None
-    return stats["peak_bytes_in_use"] / 1e9 if stats else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    if stats:
+        return stats["peak_bytes_in_use"] / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _GB_IN_RSS
 
 
 def torch_device() -> str:

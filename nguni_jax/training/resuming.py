@@ -18,7 +18,8 @@ def _refuse(checkpoint: Path, changes: list[str]) -> None:
     if changes:
         raise UserError(
             f"The run in {checkpoint.parent} cannot resume, because {'; '.join(changes)}. Undo that, or choose "
-            f"another MODEL_DIR. To keep what it has learnt, add --gin.INITIAL_CHECKPOINT_PATH={checkpoint.parent}."
+            f"another MODEL_DIR. To keep what it has learnt, start the new run with "
+            f"--gin.INITIAL_CHECKPOINT_PATH={checkpoint.parent}."
         )
 
 

@@ -3,7 +3,7 @@
     python -m benchmarks [WORKLOAD...]
 
 A CPU gets ByT5-small and XLM-R-base, and an accelerator the large models. Each side runs alone, in its own process.
-All of it takes hours on two cores, and 16 GB of memory. docs/speed.md describes the workloads.
+All of it takes hours on two cores, and 17 GB of memory. docs/speed.md describes the workloads.
 """
 
 import argparse

@@ -37,9 +37,10 @@ curves() {
 
 # Runs a command with no more memory than it would get on a card of this many GB.
 within() {
-  local mebibytes
+  local mebibytes fraction
   mebibytes=$(nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits --id=0)
-  XLA_CLIENT_MEM_FRACTION=$(python3 -c "print(0.92 * $1 * 1024 / $mebibytes)") "${@:2}"
+  fraction=$(python3 -c "from nguni_jax.gpu_memory import SHARE; print(SHARE * $1 * 1024 / $mebibytes)")
+  XLA_CLIENT_MEM_FRACTION=$fraction "${@:2}"
 }
 
 # The large models adapt in 24 GB at the paper's batch, and fine-tune in 16 GB.

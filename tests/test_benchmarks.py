@@ -9,7 +9,7 @@ from tests import support
 
 
 @pytest.mark.slow
-def test_each_race_runs_and_both_sides_agree(tmp_path, random_byt5, random_xlmr):
+def test_steps_and_search_run_and_both_sides_agree(tmp_path, random_byt5, random_xlmr):
     for name, model in ("byt5-small", random_byt5), ("xlmr-base", random_xlmr):
         (tmp_path / name).symlink_to(model)
     workloads = ["denoising", "mlm", "t2x", "search"]

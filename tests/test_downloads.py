@@ -69,14 +69,18 @@ def test_a_read_only_data_folder_sends_downloads_to_the_cache(tmp_path, own_cach
     assert download(address).locate()
 
 
+def as_github(path):
+    _, owner, repository, _, name = path.split("/", 4)
+    return 200, (support.DATA / owner / repository / name).read_bytes()
+
+
 @support.needs_data
 def test_the_commands_fetch_on_first_use_and_then_stay_off_the_network(tmp_path):
     requests = []
 
     def github(method, path, body):
         requests.append(path)
-        _, owner, repository, _, name = path.split("/", 4)
-        return 200, (support.DATA / owner / repository / name).read_bytes()
+        return as_github(path)
 
     (tmp_path / "out.txt").write_text("imibono\n" * 847)
     with support.loopback_server(github) as address:
@@ -106,8 +110,7 @@ def test_a_failed_fetch_says_where_to_put_the_file(t5x):
 @support.needs_data
 def test_a_failed_fetch_does_not_stop_the_others(tmp_path):
     def github(method, path, body):
-        _, owner, repository, _, name = path.split("/", 4)
-        return (200, (support.DATA / owner / repository / name).read_bytes()) if repository == "t2x" else (404, b"")
+        return as_github(path) if path.startswith("/francois-meyer/t2x/") else (404, b"")
 
     with support.loopback_server(github) as address:
         env = {"NGUNI_GITHUB_URL": address, "NGUNI_DATA_DIR": str(tmp_path)}

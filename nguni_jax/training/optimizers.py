@@ -42,8 +42,8 @@ def _per_matrix(transform: optax.GradientTransformation) -> optax.GradientTransf
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Weights, dict[str, Any]]:
         directions, new = {}, {}
         for name, gradient in gradients.items():
-            update = update_stack if is_stacked(name) else transform.update
-            directions[name], new[name] = update(gradient, state[name], params[name])
+            update_one = update_stack if is_stacked(name) else transform.update
+            directions[name], new[name] = update_one(gradient, state[name], params[name])
         return directions, new
 
     return optax.GradientTransformation(init, update)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint benchmark wheels lock
+.PHONY: demo test test-system lint benchmark wheels lock
 
 demo: .venv/installed
 	rm -rf .venv/demo
@@ -10,7 +10,10 @@ demo: .venv/installed
 	$(BIN)/t5x export .venv/demo runs/demo-export
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 -m 'not slow and not system'
+
+test-system: .venv/installed-for-tests
+	$(BIN)/pytest --numprocesses 2 -m 'system and not slow'
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -32,7 +35,7 @@ lock:
 		--quiet --output-file requirements.lock
 
 .venv/installed: pyproject.toml requirements.lock
-	@test -x $(BIN)/python || $(PYTHON) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) or sys.exit("Python 3.11 or 3.12 is needed, as in: make PYTHON=python3.12")'
+	@test -x $(BIN)/python || $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("Python 3.11, 3.12 or 3.13 is needed, as in: make PYTHON=python3.13")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
 	touch $@

@@ -15,7 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import host, inputs, job, search, steps
-from benchmarks.measuring import Machine, Measurement, alone, describe_machine
+from benchmarks.measuring import (
+    Machine,
+    Measurement,
+    alone,
+    describe_machine,
+    print_header,
+    print_row,
+    together,
+    torch_ceiling,
+)
 
 # With the speed-up aimed at, on a CPU and on an H100.
 _RACES = {
@@ -23,15 +32,12 @@ _RACES = {
     "mlm": (steps, "xlmr", 3, 2),
     "job": (job, "xlmr", 3, 4),
     **dict.fromkeys(steps.PAIRS, (steps, "byt5", 2, 3)),
+    "lora": (steps, "byt5", 2, 2),
     "search": (search, "byt5", 3, 5),
 }
 _COMPILED_TARGETS_ON_H100 = {"denoising": "1.3x", "mlm": "1.5x"}
 _ACCURACY_MARGIN = 10  # The seeds differ.
 _COLUMNS = "Workload", "Side", "Seconds", "Our speed-up", "Target", "Of ceiling", "Peak GB", "Compiling, s", "Check"
-
-
-def _print_row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def _optional(value: float | None, form: str) -> str:
@@ -53,48 +59,85 @@ def _check(workload: str, ours: Any, theirs: Any, dtype: str) -> str:
     return words
 
 
-def _race(workload: str, options: argparse.Namespace, machine: Machine, models: Path, folder: Path) -> None:
-    module, family, *targets = _RACES[workload]
-    model = models / f"{family}-{('small' if family == 'byt5' else 'base') if machine.is_cpu else 'large'}"
-    if not model.exists():
-        alone(inputs.write_model, model.name, model)
-    settings = {"workload": workload, "model": str(model), "dtype": machine.dtype, "is_cpu": machine.is_cpu}
-    settings["steps"] = options.steps or (3 if machine.is_cpu else 20)
-    settings["epochs"] = options.epochs or (1 if machine.is_cpu else 20)
-    options = argparse.Namespace(**vars(options) | settings)
+def _model(workload: str, options: argparse.Namespace, machine: Machine, kept: Path) -> Path:
+    family = _RACES[workload][1]
+    usual = {"byt5": "small", "xlmr": "base"}[family] if machine.is_cpu else "large"
+    return kept / f"{family}-{'tiny' if options.rehearse else usual}"
+
+
+def _options_for(workload: str, options: argparse.Namespace, machine: Machine, kept: Path) -> argparse.Namespace:
+    is_long = machine.is_cpu or workload not in steps.PAIRS
+    settings = {
+        "workload": workload,
+        "model": str(_model(workload, options, machine, kept)),
+        "dtype": machine.dtype,
+        "is_cpu": machine.is_cpu,
+        "steps": options.steps or (3 if is_long else 20),
+        "epochs": options.epochs or (1 if machine.is_cpu else 20),
+    }
+    return argparse.Namespace(**vars(options) | settings)
+
+
+def _prepare(races: list[str], options: argparse.Namespace, machine: Machine, kept: Path) -> dict[str, float]:
+    """Writes the models. On an accelerator it also compiles all our steps at once, and gives the seconds for each."""
+    models = {_model(workload, options, machine, kept) for workload in races}
+    together([(inputs.write_model, model.name, model) for model in models if not model.exists()])
+    ahead = [workload for workload in races if _RACES[workload][0] is steps and not machine.is_cpu]
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["NGUNI_CACHE_DIR"] = str(kept / "cache")
+        calls = [
+            (steps.compile_ahead, _options_for(x, options, machine, kept), Path(tempfile.mkdtemp(dir=folder)))
+            for x in ahead
+        ]
+        return dict(zip(ahead, together(calls), strict=True))
+
+
+def _race(options: argparse.Namespace, machine: Machine, folder: Path, compiling: float | None) -> None:
+    workload = options.workload
+    module, _, *targets = _RACES[workload]
     ours = alone(module.ours, options, folder)
+    ours = ours._replace(compiling=compiling or ours.compiling)
 
     def show(side: str, found: Measurement, target: str = "") -> None:
         share = ours.flops and ours.flops / found.seconds / machine.ceiling
         figures = _optional(share, ".0%"), _optional(found.peak_gb, ".1f"), _optional(found.compiling, ".0f")
         check = _check(workload, ours.result, found.result, machine.dtype)
-        _print_row(
+        print_row(
             workload, side, f"{found.seconds:.4g}", f"{found.seconds / ours.seconds:.2f}x", target, *figures, check
         )
 
     show("nguni-jax", ours)
+    peer = "PEFT" if workload == "lora" else "Transformers"
     if "eager" in options.peers:
         target = "1x" if machine.is_cpu and machine.dtype == "bfloat16" else f"{targets[not machine.is_cpu]}x"
-        show("Transformers", alone(module.peer, options, folder, False), target)
+        show(peer, alone(module.peer, options, folder, False), target)
     if "compiled" in options.peers:
         target = "" if machine.is_cpu else _COMPILED_TARGETS_ON_H100.get(workload, "")
-        show("Transformers, compiled", alone(module.peer, options, folder, True), target)
+        show(f"{peer}, compiled", alone(module.peer, options, folder, True), target)
     if workload == "search" and "ctranslate2" in options.peers:
         if importlib.util.find_spec("ctranslate2"):
             show("CTranslate2" + ", float32" * machine.is_cpu, alone(search.ctranslate2, options, folder), "1x")
         else:
-            _print_row(workload, "CTranslate2", "not installed")
+            print_row(workload, "CTranslate2", "not installed")
 
 
-def _run(workload: str, options: argparse.Namespace, machine: Machine, models: Path) -> None:
+def _run(workload: str, options: argparse.Namespace, machine: Machine, kept: Path, compiling: float | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        # Both sides compile from cold.
-        os.environ |= {"NGUNI_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+        # Both sides compile from cold, unless ours has already been timed doing so.
+        cache = str(kept / "cache") if compiling else folder
+        os.environ |= {"NGUNI_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
         if workload in _RACES:
-            _race(workload, options, machine, models, Path(folder))
+            _race(_options_for(workload, options, machine, kept), machine, Path(folder), compiling)
         else:
             for what, seconds, peak in host.WORKLOADS[workload](Path(folder)):
-                _print_row(what, f"{seconds:.3g}", _optional(peak, ".2f"))
+                print_row(what, f"{seconds:.3g}", _optional(peak, ".2f"))
+
+
+def _describe(machine: Machine, with_peers: bool) -> str:
+    speeds = f"{machine.ceiling / 1e9:,.0f} GFLOP/s in XLA"
+    if with_peers:
+        speeds += f" and {alone(torch_ceiling, machine.dtype) / 1e9:,.0f} in PyTorch"
+    return f"On {machine.name} in {machine.dtype}, where a large matrix product runs at {speeds}."
 
 
 def _count(text: str) -> int:
@@ -111,23 +154,29 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(known)}")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="after the workloads; alone, none")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="default: the trainer's")
-    parser.add_argument("--steps", type=_count, help="that are timed; default: 3 on a CPU, else 20")
+    parser.add_argument("--steps", type=_count, help="that are timed; default: 3, or 20 of fine-tuning on a GPU")
     parser.add_argument("--seeds", type=_count, default=5, help="of the job")
     parser.add_argument("--epochs", type=_count, help="of the job; default: 1 on a CPU, else the paper's 20")
-    parser.add_argument("--models", metavar="DIR", help="keeps the random models here, for the next run")
+    parser.add_argument("--models", metavar="DIR", help="keeps the random models and a GPU's compiled steps here")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="take an accelerator's path on any device, with tiny models"
+    )
     options = parser.parse_args()
     if unknown := set(options.workloads).difference(known):
         parser.error(f"there is no workload {unknown.pop()}")
 
-    machine, header, failed = alone(describe_machine, options.dtype), None, []
-    print(f"On {machine.name} in {machine.dtype}, where XLA's matrix ceiling is {machine.ceiling / 1e9:,.0f} GFLOP/s.")
-    with tempfile.TemporaryDirectory() as models:
-        for workload in options.workloads or known:
+    workloads, header, failed = options.workloads or known, None, []
+    machine = alone(describe_machine, options.dtype)
+    machine = machine._replace(is_cpu=machine.is_cpu and not options.rehearse)
+    print(_describe(machine, with_peers=bool(options.peers)), flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        kept = Path(options.models or scratch)
+        compiling = _prepare([workload for workload in workloads if workload in _RACES], options, machine, kept)
+        for workload in workloads:
             if header != (header := _COLUMNS if workload in _RACES else ("", "Seconds", "Peak GB")):
-                print()
-                _print_row(*header), _print_row(*["---"] * len(header))
+                print_header(*header)
             try:
-                _run(workload, options, machine, Path(options.models or models))
+                _run(workload, options, machine, kept, compiling.get(workload))
             except Exception:  # The other workloads may be well.
                 traceback.print_exc()
                 failed.append(workload)

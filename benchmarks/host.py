@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks import inputs
 from benchmarks.measuring import T5X, alone, measure, timed
+from nguni_jax.checkpoints.saving import CheckpointWriter
 
 Line = tuple[str, float, float | None]
 
@@ -17,6 +18,7 @@ from nguni_jax.catalogue import SPAN_CORRUPTION
 from nguni_jax.data.vocabularies import ByteVocabulary
 SPAN_CORRUPTION.with_files({"xh": sys.argv[1]}).prepare(ByteVocabulary())
 """
+_NO_DOWNLOADS = "--gin.DROP_TEST_OVERLAP=False"  # The audit then searches only for the test sets at hand.
 _LOAD = "import sys; from nguni_jax import api; api.load_model(sys.argv[1], 'float32')"
 
 
@@ -37,9 +39,9 @@ def start_up(folder: Path) -> Iterator[Line]:
 
 def _seconds_for_rows(path: Path, batch_size: int, rows: int) -> float:
     from nguni_jax.catalogue import SPAN_CORRUPTION
-    from nguni_jax.data.noise import noise_scheme
-    from nguni_jax.data.unlabelled import UnlabelledExamples
+    from nguni_jax.data.corpus.unlabelled import UnlabelledExamples
     from nguni_jax.data.vocabularies import ByteVocabulary
+    from nguni_jax.models.t5.noise_schemes import noise_scheme
 
     corpus, vocabulary = SPAN_CORRUPTION.with_files({"xh": str(path)}), ByteVocabulary()
     sizes = {"lengths": {"inputs": 1024, "targets": 189}, "batch_size": batch_size, "validation_examples": 1}
@@ -53,7 +55,7 @@ def corpus(folder: Path) -> Iterator[Line]:
         inputs.write_corpus(path, gigabytes)
         yield f"Preparing {gigabytes:g} GB of text", *measure([sys.executable, "-c", _PREPARE, path])
         if gigabytes < 1:
-            yield _t5x("Auditing it", "data", "audit", f"--gin.CORPUS={{'xh': '{path}'}}")
+            yield _t5x("Auditing it", "data", "audit", f"--gin.CORPUS={{'xh': '{path}'}}", _NO_DOWNLOADS)
     for size in 16, 1000:
         yield f"100,000 corrupted rows, in batches of {size}", alone(_seconds_for_rows, path, size, 100_000), None
 
@@ -71,12 +73,13 @@ def _save(source: Path, run: Path) -> tuple[float, float]:
     import jax
 
     from benchmarks.measuring import peak_gb
-    from nguni_jax.checkpoints import loading, native, stored
+    from nguni_jax.checkpoints import loading
+    from nguni_jax.checkpoints.history import RunRecord
 
     model, steps = loading.open_model(str(source)), dict.fromkeys(["first_step", "step", "last_step"], 0)
     weights = {name: jax.device_put(array) for name, array in model.read_weights()}
-    record = stored.RunRecord(base_model=None, recipe={"OPTIMIZER": "none"}, dtypes=["float32"], software="", **steps)
-    writer = native.CheckpointWriter(run, model.config, model.vocabulary, keep=1, keep_period=None)
+    record = RunRecord(base_model=None, recipe={"OPTIMIZER": "none"}, dtypes=["float32"], software="", **steps)
+    writer = CheckpointWriter(run, model.config, model.vocabulary, model.generation, keep=1, keep_period=None)
     return timed(lambda: (writer.save(weights, {"none": jax.numpy.zeros(1)}, [record]), writer.wait()))[0], peak_gb()
 
 

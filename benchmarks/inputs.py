@@ -3,13 +3,22 @@
 import json
 import string
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-SAMPLE = Path(__file__).parents[1] / "tasks/model_written_sample/zu.txt"
+SAMPLE = Path(__file__).parents[1] / "nguni_jax/catalogue/model_written_sample/zu.txt"
 
 _SYLLABLES = [x + y for x in "bdfghklmnpstwyz" for y in "aeiou"]
-_XLMR_SIZES = {"base": (768, 12, 12), "large": (1024, 16, 24)}
+_TINY_BYT5 = {
+    "emb_dim": 32,
+    "mlp_dim": 48,
+    "num_heads": 2,
+    "head_dim": 8,
+    "num_encoder_layers": 1,
+    "num_decoder_layers": 1,
+}
+_XLMR_SIZES = {"tiny": (32, 2, 1), "base": (768, 12, 12), "large": (1024, 16, 24)}
 _XLMR_VOCABULARY = 250_002
 
 
@@ -17,38 +26,47 @@ def _xlmr(size: str) -> tuple:
     """Its pieces are letters and syllables, and then filler."""
     import tokenizers
 
-    from nguni_jax.data.vocabularies import PieceVocabulary
-    from nguni_jax.models.xlmr import XlmrConfig
+    from nguni_jax.models.bert.config import XlmrConfig
+    from nguni_jax.models.bert.variants import XLMR
 
     control = ["<s>", "<pad>", "</s>", "<unk>"]
     pieces = [*control, "▁", *string.printable[:94], *_SYLLABLES, *(f"▁{x}" for x in _SYLLABLES)]
-    pieces += [*(f"#{n}" for n in range(_XLMR_VOCABULARY - len(pieces) - 1)), "<mask>"]
+    pieces += [*(f"#{n}" for n in range((500 if size == "tiny" else _XLMR_VOCABULARY) - len(pieces) - 1)), "<mask>"]
     tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -5.0) for piece in pieces], unk_id=3))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     tokenizer.add_special_tokens([*control, "<mask>"])
     width, heads, layers = _XLMR_SIZES[size]
     config = XlmrConfig(vocab_size=len(pieces), emb_dim=width, mlp_dim=4 * width, num_heads=heads, num_layers=layers)
-    return config, PieceVocabulary(json.dumps(json.loads(tokenizer.to_str())))
+    return config, XLMR.tokenizer.vocabulary(tokenizer.to_str(), size)
 
 
-def write_model(name: str, folder: Path) -> None:
-    """`byt5-small`, `xlmr-large` and so on."""
+def random_model(name: str) -> Any:
+    """Gives `byt5-small`, `xlmr-large` and so on as a StoredModel, whose weights are drawn only when they are read."""
     import jax
 
-    from nguni_jax.checkpoints.export import export
     from nguni_jax.checkpoints.stored import StoredModel
+    from nguni_jax.config.gin_files import read_gin
     from nguni_jax.data.vocabularies import ByteVocabulary
-    from nguni_jax.gin_files import read_gin
     from nguni_jax.models.network import Network
-    from nguni_jax.models.t5 import T5Config
+    from nguni_jax.models.t5.config import T5Config
 
     family, size = name.split("-")
     if family == "xlmr":
         config, vocabulary = _xlmr(size)
     else:
-        config, vocabulary = T5Config(**read_gin([f"byt5/{size}.gin"]).architecture), ByteVocabulary()
-    weights = jax.device_get(jax.jit(Network(config).random_weights)(0))
-    export(StoredModel(name="random", config=config, vocabulary=vocabulary, read_weights=weights.items), folder)
+        shape = _TINY_BYT5 if size == "tiny" else read_gin([f"byt5/{size}.gin"]).architecture
+        config, vocabulary = T5Config(**shape), ByteVocabulary()
+
+    def draw() -> Any:
+        return jax.device_get(jax.jit(Network(config).random_weights)(0)).items()
+
+    return StoredModel(name="random", config=config, vocabulary=vocabulary, open_weights=draw)
+
+
+def write_model(name: str, folder: Path) -> None:
+    from nguni_jax.checkpoints.export import export
+
+    export(random_model(name), folder)
 
 
 def texts(lengths: np.ndarray) -> list[str]:

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, NamedTuple
+
+from nguni_jax.training.ceiling import matrix_ceiling
 
 T5X = [sys.executable, "-m", "nguni_jax"]
 _GB_IN_RSS = 1e-9 if sys.platform == "darwin" else 1024e-9
@@ -19,7 +21,7 @@ class Machine(NamedTuple):
     is_cpu: bool
     dtype: str
     ceiling: float
-    """FLOP/s on a large matrix product."""
+    """XLA's FLOP/s on a large matrix product."""
 
 
 class Measurement(NamedTuple):
@@ -34,10 +36,24 @@ class Measurement(NamedTuple):
 def describe_machine(dtype: str | None) -> Machine:
     import jax
 
-    from nguni_jax import devices
+    from nguni_jax.platform import devices
 
     dtype = dtype or devices.resolve_dtype()
-    return Machine(jax.devices()[0].device_kind, devices.on_cpu(), dtype, devices.matrix_ceiling(dtype))
+    return Machine(jax.devices()[0].device_kind, devices.on_cpu(), dtype, matrix_ceiling(dtype))
+
+
+def torch_ceiling(dtype: str) -> float:
+    """Measures PyTorch's FLOP/s on the product that `matrix_ceiling` times for XLA."""
+    import torch
+
+    device = torch_device()
+    size = 1024 if device == "cpu" else 8192
+    matrix = torch.rand(size, size, device=device).to(getattr(torch, dtype))
+
+    def four_products() -> None:
+        [matrix @ matrix for _ in range(4)][-1][0, 0].item()
+
+    return 4 * 2 * size**3 / min(timed(four_products)[0] for _ in range(5))
 
 
 def measure(command: list[Any], until: str | None = None) -> tuple[float, float]:
@@ -66,11 +82,32 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def _sharing_the_device(function: Callable[..., Any], *arguments: Any) -> Any:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    return function(*arguments)
+
+
+def together(calls: list[tuple]) -> list[Any]:
+    """Makes each call, a function and its arguments, in a process of its own and all at once."""
+    with ThreadPoolExecutor(max(1, len(calls))) as pool:
+        return list(pool.map(lambda call: alone(_sharing_the_device, *call), calls))
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
 def peak_gb() -> float:
     """Of the accelerator that this process has used, or else of the host."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e9
-    stats = sys.modules["jax"].devices()[0].memory_stats() if "nguni_jax.devices" in sys.modules else None
+    stats = sys.modules["jax"].devices()[0].memory_stats() if "nguni_jax.platform.devices" in sys.modules else None
     if stats:
         return stats["peak_bytes_in_use"] / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _GB_IN_RSS

@@ -128,6 +128,5 @@ def serve():
         "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
         "TENSORSTORE_GCS_BACKEND": "gcs",
         "TENSORSTORE_GCS_HTTP_VERSION": "1.1",
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
         "FSSPEC_GS_TOKEN": "anon",
     }

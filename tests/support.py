@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -40,6 +41,23 @@ def command(line, *arguments, env=None, fails=False, wrapper=(), **options):
     assert bool(result.returncode) == fails, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     return result.stdout + result.stderr
+
+
+def command_here(line, *arguments, cwd):
+    """Runs `t5x` in this process, for a fixture that several tests share. It saves their imports and tracing."""
+    from nguni_jax.cli.main import main
+
+    with contextlib.chdir(cwd), mock.patch.dict(os.environ), pytest.raises(SystemExit) as exit_:
+        main([*shlex.split(line), *map(str, arguments)])
+    assert not exit_.value.code, exit_.value.code
+
+
+def on_devices(count, function, *arguments):
+    """Calls a test file's function in a process with that many simulated devices, and gives its result as JSON."""
+    name = function.__name__
+    program = f"import json; from {function.__module__} import {name}; print(json.dumps({name}(*{arguments!r})))"
+    env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}
+    return json.loads(subprocess.check_output([sys.executable, "-c", program], env=env, cwd=ROOT))
 
 
 def json_lines(path):
@@ -119,15 +137,17 @@ def write_random_t5(folder, tied=False, **changes):
 
 def padded_batch(rows=3, inputs=150, targets=21, vocabulary=259):
     """Rows of unequal length, long enough to reach the furthest position bucket."""
-    from nguni_jax.data.batches import text_to_text_batch
+    from nguni_jax.data.batches import NO_TOKEN, text_to_text_batch
 
     random = np.random.default_rng(0)
 
     def ids(length):
         lengths = np.linspace(length, length // 3, rows)[:, None]
-        return np.where(np.arange(length) < lengths, random.integers(3, vocabulary, (rows, length)), 0).astype(np.int32)
+        return np.where(np.arange(length) < lengths, random.integers(3, vocabulary, (rows, length)), NO_TOKEN).astype(
+            np.int32
+        )
 
-    return text_to_text_batch(ids(inputs), ids(targets))
+    return text_to_text_batch(ids(inputs), ids(targets), start_id=0)
 
 
 def torch_forward(model, batch):
@@ -155,21 +175,24 @@ def assert_same_logits(ours, theirs, batch=None):
     assert relative_error(logits[real], torch_forward(theirs, batch).logits.detach().numpy()[real]) < 1e-4
 
 
-def make_trainer(config, *, z_loss=0.0, dropout_rate=0.0, microbatches=1, compute=None, mesh=None, **recipe):
-    from nguni_jax import sharding
-    from nguni_jax.models.layers import Compute
+def make_trainer(
+    config, *, z_loss=0.0, dropout_rate=0.0, shared=True, microbatches=1, compute=None, mesh=None, **recipe
+):
+    from nguni_jax.config.settings import Settings
+    from nguni_jax.models.layers.compute import Compute
+    from nguni_jax.models.layers.dropout import Dropout
     from nguni_jax.models.network import Network
-    from nguni_jax.settings import Recipe
+    from nguni_jax.platform import sharding
     from nguni_jax.training.objectives import PickedTokens, TextToText
     from nguni_jax.training.optimizers import make_optimizer
     from nguni_jax.training.step import Trainer
 
     return Trainer(
         network=Network(config),
-        objective=(PickedTokens if hasattr(config, "head") else TextToText)(z_loss),
-        optimizer=make_optimizer(Recipe.model_construct(**recipe)),
+        objective=(TextToText if config.head == "generation" else PickedTokens)(z_loss),
+        optimizer=make_optimizer(Settings.model_construct(**recipe)),
         max_gradient_norm=recipe.get("max_gradient_norm", 1.0),
-        dropout_rate=dropout_rate,
+        dropout=Dropout(dropout_rate, shares_attention_masks=shared),
         mesh=mesh or sharding.make_mesh(),
         compute=compute or Compute(remat="minimal"),
         microbatches=microbatches,
@@ -185,12 +208,15 @@ def loss_and_gradients(trainer, weights, batch):
 
 @contextlib.contextmanager
 def loopback_server(respond):
-    """Serves `respond(method, path, body) -> (status, bytes)`, and yields the address."""
+    """Serves `respond(method, path, body) -> (status, bytes)`, with any headers third, and yields the address."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def answer(self):
-            status, body = respond(self.command, self.path, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+            request = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, body, *headers = respond(self.command, self.path, request)
             self.send_response(status)
+            for name, value in dict(*headers).items():
+                self.send_header(name, value)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             if self.command != "HEAD":

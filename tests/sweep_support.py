@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from nguni_jax.platform.storage import sha256
+from nguni_jax.sweep.records import CellResult
+from tests import support
+
 SHORT = ["--gin.EPOCHS=3", "--gin.text_to_text/TASK_FEATURE_LENGTHS={'inputs': 64, 'targets': 16}"]
 
 
@@ -20,6 +24,21 @@ def perturbed(model, folder):
         {name: 0.8 * x for name, x in tensors.items()}, folder / "model.safetensors", {"format": "pt"}
     )
     return folder
+
+
+def rows(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def rewrite_predictions(cell, task, change):
+    """Makes a finished cell look as if its model had predicted `change(record)`, and had not been scored."""
+    result = CellResult.read(cell / "result.json")
+    path = result.used.predictions(cell, task)
+    text = "".join(json.dumps(x | {"prediction": change(x)}) + "\n" for x in support.json_lines(path))
+    path.write_text(text), (cell / path.name).write_text(text)
+    result.used.tests[task].circumstances["predictions_sha256"] = sha256(path)
+    result.used.tests[task].scorer = "another"
+    result.write(cell / "result.json")
 
 
 def is_midway(sweep):
@@ -37,9 +56,7 @@ def assert_recomputable(sweep, t5x, *flags):
         output = t5x("score --details", task, *arguments, *flags)
         return json.JSONDecoder().raw_decode(output)[0]
 
-    runs, summaries = (
-        list(csv.DictReader((sweep / "report" / x).read_text().splitlines())) for x in ("runs.csv", "results.csv")
-    )
+    runs, summaries = (rows(sweep / "report" / name) for name in ("runs.csv", "results.csv"))
     files, by_place = {}, {}
     for run in runs:
         if run["used"] == "True":
@@ -54,23 +71,23 @@ def assert_recomputable(sweep, t5x, *flags):
     def pattern(place):
         return next(iter(files[place])).parents[2] / "seed-*" / f"{place[2]}.jsonl"
 
-    for (model, training, task), rows in by_place.items():
+    for (model, training, task), of_place in by_place.items():
         found = [score(task, path) for path in files[model, training, task]]
-        majority = score(task, sweep / "majority" / training / f"{task}.jsonl") if rows[0]["majority"] else None
-        baseline = next((row["baseline"].lstrip("'") for row in rows if row["baseline"]), None)
+        majority = score(task, sweep / "majority" / training / f"{task}.jsonl") if of_place[0]["majority"] else None
+        baseline = next((row["baseline"].lstrip("'") for row in of_place if row["baseline"]), None)
         compared = baseline and score(
             task, pattern((model, training, task)), "--baseline", pattern((baseline, training, task))
         )
-        for row in rows:
+        for row in of_place:
             metric, values = row["metric"], [x["scores"][row["metric"]] for x in found]
             recomputed = {"n": len(values), "mean": statistics.mean(values)}
             if len(values) > 1:
                 recomputed["deviation"] = statistics.stdev(values)
-            if row["mean_without_leaked"]:
+            if row["mean_without_leaked"] and training == task:
                 recomputed["mean_without_leaked"] = statistics.mean(x["unseen_scores"][metric] for x in found)
             if row["mean_with_first_reference"]:
-                single = score(task, pattern((model, training, task)), "--references=1")
-                recomputed["mean_with_first_reference"] = single["scores"][metric]
+                singles = [score(task, path, "--references=1") for path in files[model, training, task]]
+                recomputed["mean_with_first_reference"] = statistics.mean(x["scores"][metric] for x in singles)
             if majority:
                 recomputed["majority"] = majority["scores"][metric]
             if compared and metric in compared["against_baseline"]:

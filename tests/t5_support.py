@@ -39,7 +39,7 @@ def torch_generate(name, texts, batch_size=32, **options):
     outputs = []
     for start in range(0, len(texts), batch_size):
         inputs = tokenizer(texts[start : start + batch_size], padding=True, truncation=True, return_tensors="pt")
-        outputs += [
-            ids[1 : ids.index(1) + 1 if 1 in ids else None] for ids in model.generate(**inputs, **options).tolist()
-        ]
+        end = model.generation_config.eos_token_id
+        generated = model.generate(**inputs, **options)[:, 1:].tolist()
+        outputs += [ids[: ids.index(end) + 1 if end in ids else None] for ids in generated]
     return outputs, [text.strip() for text in tokenizer.batch_decode(outputs, skip_special_tokens=True)]

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import os
 import re
 import shutil
 import tarfile
@@ -12,9 +13,12 @@ from pathlib import Path
 
 import pytest
 
-from nguni_jax import catalogue, registry
-from nguni_jax.data.downloads import Download
+from nguni_jax import catalogue
+from nguni_jax.config import registry
+from nguni_jax.data.files.downloads import Download
+from nguni_jax.platform.errors import UserError
 from tests import support
+from tests.test_readers import zipped
 
 NAMES = {
     "nlapost_sadilar_release": "nlapost",
@@ -57,6 +61,7 @@ def test_counts_through_the_command(real_data, t5x_json):
     assert t5x_json("data list --json") == expected
 
 
+@pytest.mark.system
 def test_counts_through_seqio(real_data):
     import seqio
 
@@ -68,6 +73,7 @@ def test_counts_through_seqio(real_data):
             assert dataset.reduce(0, lambda count, _: count + 1) == expected["examples"], (name, split)
 
 
+@pytest.mark.system
 def test_words_and_leaks(real_data, t5x_json):
     audits = t5x_json("data audit * --json")
     for name, splits in published_counts().items():
@@ -117,6 +123,41 @@ def test_the_autshumato_archives_are_read_as_downloaded(real_data, own_cache, t5
     assert next(task_named("autshumato_en_zu").examples("train"))[:2] == (("Hello",), ("Sawubona",))
 
 
+RELEASED = "lcontent.DACB.DataVirVrystellingOpWeb.(eng-zul).{}.1.0.0.CAM.2010-09-23.txt"
+
+
+def write_autshumato(english, zulu, is_packed):
+    folder = Path(os.environ["NGUNI_DATA_DIR"], "sadilar/autshumato-en-zu")
+    folder.mkdir(parents=True)
+    files = {english: "Hello\n", zulu: "Sawubona\n", "README.txt": "Terms"}
+    for name, contents in ({"en-zu.release.zip": zipped(files)} if is_packed else files).items():
+        (folder / name).write_bytes(contents if is_packed else contents.encode())
+
+
+@pytest.mark.parametrize("is_packed", [True, False])
+@pytest.mark.parametrize(
+    "names",
+    [
+        (RELEASED.format("eng"), RELEASED.format("zul")),
+        ("corpus.eng.zul.eng.txt", "corpus.eng.zul.zul.txt"),
+        ("train.en", "train.zu.txt"),
+        ("English.txt", "isiZulu.txt"),
+    ],
+)
+def test_autshumatos_two_sides_are_found_by_their_codes(names, is_packed, own_cache):
+    write_autshumato(*names, is_packed)
+    assert [x[:2] for x in task_named("autshumato_en_zu").examples("train")] == [(("Hello",), ("Sawubona",))]
+
+
+@pytest.mark.parametrize(
+    "names", [("train.en", "dev.zu"), ("a1.en", "a2.zu"), (RELEASED.format("eng"), "other.zul.1.0.0.txt")]
+)
+def test_sides_of_different_corpora_are_refused(names, own_cache):
+    write_autshumato(*names, is_packed=False)
+    with pytest.raises(UserError, match="two sides of one corpus"):
+        list(task_named("autshumato_en_zu").examples("train"))
+
+
 def test_wmt22_and_flores_in_their_own_forms(own_cache, t5x_json, monkeypatch):
     import seqio
 
@@ -150,8 +191,8 @@ def test_wmt22_and_flores_in_their_own_forms(own_cache, t5x_json, monkeypatch):
 
 
 def test_flores_counts(real_data):
-    from nguni_jax.data.files import File
-    from nguni_jax.data.releases import read_parallel_text
+    from nguni_jax.data.files.file import File
+    from nguni_jax.data.files.releases import read_parallel_text
 
     folder = real_data / "dsfsi/FLORES-Correction-for-4-African-Languages/data/original"
     for split, expected in ("dev", (997, 15057)), ("devtest", (1012, 15826)):
@@ -162,6 +203,7 @@ def test_flores_counts(real_data):
 @pytest.mark.parametrize(
     ("name", "metric"), [("nchlt_pc_xh", "f1_micro"), ("antc_zu", "f1_macro"), ("t2x_xh", "chrf++")]
 )
+@pytest.mark.system
 def test_seqios_evaluator_agrees_with_the_command(name, metric, real_data, t5x_json, monkeypatch):
     import seqio
 

@@ -14,6 +14,8 @@ import pytest
 from tests import bucket_server, support, t5_support
 from tests.bucket_server import OBJECTS, put
 
+pytestmark = pytest.mark.system
+
 IS_CUT_OFF = [name for _, name in socket.if_nameindex()] == ["lo"] and "NGUNI_TEST_BUCKETS" in os.environ
 
 
@@ -23,6 +25,19 @@ def test_with_no_route_outside():
     command = ["unshare", "-rn", sys.executable, "-m", "pytest", "-q", "--tb=short", __file__, "-k", "InABucket"]
     result = subprocess.run(command, env=os.environ | {"NGUNI_TEST_BUCKETS": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(("choice", "expected"), [(None, "GCSFileSystem"), ("true", "ExtendedGcsFileSystem")])
+def test_users_get_the_client_that_is_tested_unless_they_choose_another(choice, expected, monkeypatch):
+    monkeypatch.delenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", raising=False)
+    if choice:
+        monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", choice)
+    # No client is made and the path is never opened, so this needs no namespace.
+    program = """import fsspec, gcsfs
+from nguni_jax.platform.buckets import as_path
+as_path("gs://test/run")
+print(*(fsspec.get_filesystem_class(protocol).__name__ for protocol in ("gs", "gcs")))"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [expected, expected]
 
 
 def upload(folder, prefix):

@@ -1,8 +1,13 @@
 """Sources, the token cache, the held-out split and sampling."""
 
+import contextlib
 import dataclasses
 import gzip
+import hashlib
 import json
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
@@ -12,15 +17,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nguni_jax.catalogue import SPAN_CORRUPTION
-from nguni_jax.data.noise import noise_scheme
+from nguni_jax.data.corpus.masking import Masking
+from nguni_jax.data.corpus.overlap import TestSets
+from nguni_jax.data.corpus.sources import HubText, LocalText
+from nguni_jax.data.corpus.unlabelled import UnlabelledExamples
 from nguni_jax.data.sampling import Windows, examples_drawn, sampling_shares
-from nguni_jax.data.unlabelled import UnlabelledExamples
-from nguni_jax.data.vocabularies import ByteVocabulary
-from nguni_jax.errors import UserError
+from nguni_jax.data.vocabularies import ByteVocabulary, SpecialIds
+from nguni_jax.models.t5.noise_schemes import noise_scheme
+from nguni_jax.platform.errors import UserError
 from tests import support
+from tests.test_overlap import task_testing_on
 from tests.test_readers import zipped
 
-pytestmark = pytest.mark.usefixtures("own_cache")
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("own_cache")]
 
 BYTES = ByteVocabulary()
 LINES = [f"umugca {n}" for n in range(3000)]
@@ -42,6 +51,22 @@ def examples_of(corpus, seed=0, batch_size=64):
     return UnlabelledExamples(
         corpus, BYTES, noise_scheme(BYTES), lengths=lengths, batch_size=batch_size, seed=seed, validation_examples=9
     )
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_host_builds_only_its_rows_and_they_are_those_of_the_whole_batch(masked, tmp_path):
+    examples = examples_of(corpus_of(tmp_path, xh=LINES, zu=LINES[:900]), batch_size=16)
+    if masked:
+        examples.noise = Masking(density=0.5, special=SpecialIds(start=0, pad=1, end=2, mask=300), size=384)
+    whole = examples.training_batch(3)
+
+    @given(st.sets(st.integers(0, 15), min_size=1))
+    def check(rows):
+        is_own = np.isin(np.arange(16), list(rows))
+        for name, built in examples.training_batch(3, np.flatnonzero(is_own)).items():
+            np.testing.assert_array_equal(built, whole[name] * is_own[:, None])
+
+    check()
 
 
 def test_the_split_survives_reordering_duplicates_and_more_text(tmp_path):
@@ -67,11 +92,48 @@ def test_a_cache_is_built_once_even_by_jobs_that_start_together(tmp_path, capfd)
     assert len(digests) == capfd.readouterr().err.count("Preparing") == 1
 
 
-def test_a_cache_that_was_cut_short_is_built_again(tmp_path, own_cache):
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("train", lambda _: b"cut"),
+        ("train", lambda tokens: bytes(len(tokens))),
+        ("validation", lambda tokens: bytes(len(tokens))),
+        ("index.json", lambda _: b"{}"),
+        ("index.json", lambda _: b"[]"),
+    ],
+)
+def test_a_damaged_cache_is_built_again(file, damage, tmp_path, own_cache):
     corpus = corpus_of(tmp_path, xh=LINES)
     expected = split_lines(corpus)
-    next(own_cache.rglob("train")).write_bytes(b"cut")
+    path = next(own_cache.rglob(file))
+    path.write_bytes(damage(path.read_bytes()))
     assert split_lines(corpus) == expected
+
+
+@pytest.mark.parametrize("is_restored_in_time", [False, True])
+def test_a_corpus_rewritten_while_it_is_tokenised_leaves_no_cache(is_restored_in_time, tmp_path, monkeypatch):
+    corpus, read = corpus_of(tmp_path, xh=LINES), LocalText.documents
+
+    def read_during_a_copy(source):
+        corpus_of(tmp_path, xh=LINES[:60])
+        yield from read(source)
+        if is_restored_in_time:
+            corpus_of(tmp_path, xh=LINES)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="changed while it was being read"):
+        patch.setattr(LocalText, "documents", read_during_a_copy)
+        corpus.prepare(BYTES)
+    assert sorted(chain(*split_lines(corpus_of(tmp_path, xh=LINES)))) == sorted(LINES)
+
+
+def test_a_truncated_compiled_program_is_written_again(tmp_path):
+    program = "from nguni_jax.platform.devices import *; keep_compiled_programs(); jax.jit(lambda x: x + 1)(1)"
+    env = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    subprocess.run([sys.executable, "-c", program], env=os.environ | env, check=True)
+    (entry,) = tmp_path.glob("*lambda*-cache")
+    os.truncate(entry, 20)
+    subprocess.run([sys.executable, "-c", program], env=os.environ | env, check=True)
+    assert entry.stat().st_size > 20
 
 
 def test_a_failed_preparation_leaves_no_cache(tmp_path, own_cache):
@@ -82,53 +144,135 @@ def test_a_failed_preparation_leaves_no_cache(tmp_path, own_cache):
     assert not list(own_cache.rglob("train"))
 
 
-def test_mc4_is_read_from_local_copies(tmp_path):
-    folder = tmp_path / "data/allenai/c4/multilingual"
-    folder.mkdir(parents=True)
+def mc4_shards():
+    shards = {}
     for shard in range(2):
         records = ({"text": f"{line}\nok", "timestamp": "2020-01-01T00:00:00Z", "url": "u"} for line in LINES[shard::2])
         text = "\n".join(map(json.dumps, records))
-        (folder / f"c4-xh.tfrecord-0000{shard}-of-00002.json.gz").write_bytes(gzip.compress(text.encode()))
+        shards[f"c4-xh.tfrecord-0000{shard}-of-00002.json.gz"] = gzip.compress(text.encode())
+    return shards
+
+
+def test_mc4_is_read_from_local_copies(tmp_path):
+    folder = tmp_path / "data/allenai/c4/multilingual"
+    folder.mkdir(parents=True)
+    for name, contents in mc4_shards().items():
+        (folder / name).write_bytes(contents)
     assert sorted(chain(*split_lines(SPAN_CORRUPTION))) == sorted(LINES + ["ok"] * len(LINES))
 
 
-def test_an_unreachable_hub_lists_everything_to_fetch(tmp_path):
-    with support.loopback_server(lambda *_: (404, b"")) as address:
-        output = support.command(
-            "train --gin_file=demo.gin --gin.MIXTURE_OR_TASK_NAME=nguni_span_corruption",
-            env={"HF_ENDPOINT": address},
-            cwd=tmp_path,
-            fails=True,
-        )
-    assert f"--local-dir '{tmp_path}/data/allenai/c4' multilingual/c4-zu.tfrecord-00000-of-00008.json.gz" in output
-    assert f"20.500.12185/348 and save it as {tmp_path}/data/sadilar/nchlt-text/corpora.nchlt.ss.zip" in output
+def test_mc4s_shards_are_downloaded_by_name_with_no_listing(tmp_path, monkeypatch):
+    commit = SPAN_CORRUPTION.sources["xh"].revision
+    files = {f"/datasets/allenai/c4/resolve/{commit}/multilingual/{name}": x for name, x in mc4_shards().items()}
+    requests = []
+
+    def hub(method, path, body):
+        requests.append(path)
+        if path not in files:
+            return 404, b""
+        return 200, files[path], {"X-Repo-Commit": commit, "ETag": hashlib.sha256(files[path]).hexdigest()}
+
+    with support.loopback_server(hub) as address:
+        env = {"HF_ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path / "hub")}
+        support.command("data fetch nguni_span_corruption", "--gin.CORPUS={'xh': 'default'}", env=env)
+    assert {path for path in requests if "allenai" in path} == files.keys()
+    monkeypatch.setattr(HubText, "documents", None)  # The command's tokens are found, with no second download.
+    assert sorted(chain(*split_lines(SPAN_CORRUPTION))) == sorted(LINES + ["ok"] * len(LINES))
+
+
+NCHLT = zipped(
+    {
+        "nr/2.Corpora/CORP.NCHLT.nr.RAW.2.0.txt": "<fn>a</fn>\nraw",
+        "nr/2.Corpora/CORP.NCHLT.nr.CLEAN.2.0.txt": "\ufeffLicence\r\nName: NCHLT\r\n\r\n"
+        "<fn>a.txt</fn>\r\nLotjhani\r\n\ufeff<fn>b.txt</fn>\r\nNgiyathokoza\r\n",
+    }
+)
+FIND_NCHLT = "/server/api/pid/find?id=hdl:20.500.12185/308"
+WEB_PAGE = 200, b"<!DOCTYPE html><html><ds-app></ds-app></html>"
+
+
+@contextlib.contextmanager
+def sadilar(changes=None):
+    """Serves isiNdebele's item as DSpace 7 does, and a web page at every other path."""
+
+    def document(links, **fields):
+        return fields | {"_links": {name: {"href": address + path} for name, path in links.items()}}
+
+    def listing(kind, entries, **links):
+        return 200, json.dumps(document(links, _embedded={kind: entries})).encode()
+
+    def bitstream(name, path):
+        checksum = {"checkSumAlgorithm": "MD5", "value": hashlib.md5(NCHLT).hexdigest()}
+        return document({"content": path}, name=name, checkSum=checksum)
+
+    with support.loopback_server(lambda _, path, body: answers.get(path, WEB_PAGE)) as address:
+        bundles = [document({"bitstreams": f"/{name}"}, name=name) for name in ("LICENSE", "ORIGINAL")]
+        answers = {
+            FIND_NCHLT: (302, b"", {"Location": f"{address}/item"}),
+            "/item": (200, json.dumps(document({"bundles": "/bundles"})).encode()),
+            "/bundles": listing("bundles", bundles),
+            "/ORIGINAL": listing("bitstreams", [bitstream("README.txt", "/readme")], next="/ORIGINAL?page=1"),
+            "/ORIGINAL?page=1": listing("bitstreams", [bitstream("corpora.nchlt.nr.zip", "/content")]),
+            "/content": (200, NCHLT),
+        } | (changes or {})
+        yield address
 
 
 def nchlt_at(address):
     source = SPAN_CORRUPTION.sources["nr"]
-    source = dataclasses.replace(source, archive=dataclasses.replace(source.archive, url=f"{address}/nr.zip"))
+    url = source.archive.url.replace(os.environ["NGUNI_SADILAR_URL"], address)
+    assert url.startswith(address)
+    source = dataclasses.replace(source, archive=dataclasses.replace(source.archive, url=url))
     return dataclasses.replace(SPAN_CORRUPTION, sources={"nr": source})
 
 
 def test_nchlt_is_downloaded_once_and_read_without_its_licence_or_markers():
-    clean = "\ufeffLicence\r\nName: NCHLT\r\n\r\n<fn>a.txt</fn>\r\nLotjhani\r\n\ufeff<fn>b.txt</fn>\r\nNgiyathokoza\r\n"
-    archive = zipped(
-        {"nr/2.Corpora/CORP.NCHLT.nr.RAW.2.0.txt": "<fn>a</fn>\nraw", "nr/2.Corpora/CORP.NCHLT.nr.CLEAN.2.0.txt": clean}
-    )
-    with support.loopback_server(lambda *_: (200, archive)) as address:
+    with sadilar() as address:
         first = split_lines(nchlt_at(address), "nr")
     assert sorted(chain(*first)) == ["Lotjhani", "Ngiyathokoza"]
     assert split_lines(nchlt_at(address), "nr") == first
 
 
-@pytest.mark.parametrize("answer", [(404, b""), (200, b"<html>Accept the terms</html>")])
-def test_a_failed_nchlt_download_keeps_nothing_and_says_what_to_do(answer, tmp_path):
-    with (
-        support.loopback_server(lambda *_: answer) as address,
-        pytest.raises(UserError, match=r"12185/308 and save it as"),
-    ):
+@pytest.mark.parametrize(
+    ("path", "answer", "cause"),
+    [
+        (FIND_NCHLT, (404, b""), "404"),
+        (FIND_NCHLT, WEB_PAGE, "not DSpace's JSON"),
+        ("/bundles", (200, b"[]"), "not DSpace's JSON"),
+        ("/ORIGINAL?page=1", (200, b'{"_links": {}}'), "the item holds README.txt"),
+        ("/content", (401, b""), "401"),
+        ("/content", WEB_PAGE, "a web page came"),
+        ("/content", (200, NCHLT[:-1]), "does not match its checksum"),
+    ],
+    ids=["no item", "page for item", "other JSON", "no such file", "login", "page for file", "cut short"],
+)
+def test_a_failed_nchlt_download_keeps_nothing_and_says_what_to_do(path, answer, cause, tmp_path):
+    with sadilar({path: answer}) as address, pytest.raises(UserError, match=rf"(?s){cause}.*12185/308 and save it as"):
         nchlt_at(address).prepare(BYTES)
     assert [path for path in support.snapshot(tmp_path / "data") if path.suffix != ".lock"] == []
+
+
+def test_an_unreachable_hub_lists_everything_to_fetch(tmp_path):
+    with sadilar() as repository, support.loopback_server(lambda *_: (404, b"")) as hub:
+        output = support.command(
+            "train --gin_file=demo.gin --gin.MIXTURE_OR_TASK_NAME=nguni_span_corruption",
+            "--gin.CORPUS={'xh': 'default', 'zu': 'default', 'nr': 'default'}",
+            env={"HF_ENDPOINT": hub, "HF_HUB_CACHE": str(tmp_path / "hub"), "NGUNI_SADILAR_URL": repository},
+            cwd=tmp_path,
+            fails=True,
+        )
+    assert "Could not download multilingual/c4-xh" in output
+    assert f"--local-dir '{tmp_path}/data/allenai/c4' multilingual/c4-zu.tfrecord-00000-of-00008.json.gz" in output
+    assert "save it as" not in output
+
+
+@pytest.mark.parametrize("drops_overlap", [False, True])
+def test_the_small_archives_are_fetched_before_mc4(drops_overlap, tmp_path, monkeypatch):
+    monkeypatch.setattr(HubText, "documents", lambda _: pytest.fail("mC4 came first"))
+    corpus = SPAN_CORRUPTION.without_overlap(TestSets([task_testing_on("a")])) if drops_overlap else SPAN_CORRUPTION
+    with pytest.raises(UserError) as refusal:
+        corpus.prepare(BYTES)
+    assert f"12185/348 and save it as {tmp_path}/data/sadilar/nchlt-text/corpora.nchlt.ss.zip" in str(refusal.value)
 
 
 def test_the_papers_sizes_give_its_shares():
@@ -164,10 +308,10 @@ def test_each_example_comes_from_exactly_one_source(sizes, alpha, total):
 
 def test_an_epoch_covers_the_text_once_and_the_next_cuts_it_elsewhere():
     windows = Windows(np.arange(10_007), length=100, seed=0, name="xh")
-    first, second = windows.between(0, 100), windows.between(100, 200)
+    first, second = windows.take(range(100)), windows.take(range(100, 200))
     assert len(np.unique(first)) == len(np.unique(second)) == 10_000
     assert len(set(first[:, 0]) & set(second[:, 0])) < 100
-    np.testing.assert_array_equal(windows.between(95, 105), np.vstack([first[95:], second[:5]]))
+    np.testing.assert_array_equal(windows.take(range(95, 105)), np.vstack([first[95:], second[:5]]))
 
 
 def test_a_batch_depends_on_seed_and_step_alone(tmp_path):

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -30,27 +31,24 @@ def ours_on_8_devices(name, texts, **options):
     )
 
 
-@pytest.fixture(scope="module")
-def rambler(tmp_path_factory):
-    """A random model whose outputs end anywhere from the first token to the limit."""
-    import safetensors.torch
-
-    folder = support.write_random_t5(tmp_path_factory.mktemp("models") / "rambler", eos_token_id=1, pad_token_id=0)
-    tensors = safetensors.torch.load_file(folder / "model.safetensors")
-    tensors["lm_head.weight"][1] *= 1.5
-    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    return folder
-
-
 @pytest.mark.parametrize(
     ("beams", "penalty", "length"), [(1, 1.0, 150), (3, 1.0, 150), (3, 0.0, 40), (3, 2.0, 40), (3, -1.0, 2)]
 )
+@pytest.mark.system
 def test_a_random_model(beams, penalty, length, rambler):
     options = {"num_beams": beams, "max_length": length} | ({"length_penalty": penalty} if beams > 1 else {})
     expected = torch_generate(rambler, PHRASES[:30], **options)[0]
     assert ours(rambler, PHRASES[:30], **options) == expected
     if length == 150:  # Some end at once, and some outgrow the first cache.
         assert min(map(len, expected)) < 64 < max(map(len, expected))
+
+
+@pytest.mark.system
+def test_the_batch_size_and_the_devices_change_nothing(rambler):
+    options = {"num_beams": 3, "max_length": 70}
+    expected = torch_generate(rambler, PHRASES[:6], **options)[0]
+    assert ours(rambler, PHRASES[:6], batch_size=1, **options) == expected
+    assert ours_on_8_devices(rambler, PHRASES[:6], **options) == expected
 
 
 def test_a_tied_output_layer(tmp_path):
@@ -69,6 +67,7 @@ def test_log_likelihoods(random_byt5):
             )
 
 
+@pytest.mark.system
 def test_bfloat16_mostly_agrees(rambler):
     outputs = [api.load_model(rambler, dtype, max_length=3).predict(PHRASES) for dtype in ("float32", "bfloat16")]
     assert np.mean(np.equal(*outputs)) > 0.8
@@ -78,17 +77,23 @@ def test_bfloat16_mostly_agrees(rambler):
 def t2x_byt5(tmp_path_factory, random_byt5):
     folder = tmp_path_factory.mktemp("t2x")
     flags = "--gin.MIXTURE_OR_TASK_NAME=t2x_xh --gin.MODEL_DIR=run --gin.LEARNING_RATE=1e-2 --gin.TRAIN_STEPS=400"
-    env = {"NGUNI_DATA_DIR": str(support.DATA)}
-    support.command(
-        f"train --gin_file=finetune.gin {flags} --gin.INITIAL_CHECKPOINT_PATH={random_byt5}", cwd=folder, env=env
-    )
-    support.command("export run out", cwd=folder)
+    with mock.patch.dict(os.environ, NGUNI_DATA_DIR=str(support.DATA)):
+        support.command_here(
+            f"train --gin_file=finetune.gin {flags} --gin.INITIAL_CHECKPOINT_PATH={random_byt5}", cwd=folder
+        )
+    support.command_here("export run out", cwd=folder)
     return folder / "out"
 
 
 @pytest.mark.parametrize("beams", [1, 4])
-@pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("model", ["google/flan-t5-small", "t2x_byt5"])
+@pytest.mark.parametrize(
+    ("model", "count"),
+    [
+        ("google/flan-t5-small", 12),
+        *(pytest.param(x, 200, marks=pytest.mark.slow) for x in ("google/flan-t5-small", "t2x_byt5")),
+    ],
+)
+@pytest.mark.system
 def test_real_inputs(model, count, beams, real_data, request):
     name = request.getfixturevalue(model) if model == "t2x_byt5" else support.hub_model(model)
     english = (real_data / "masakhane-io/lafand-mt/data/text_files/en-zul/test.en").read_text().split("\n")
@@ -100,7 +105,7 @@ def test_real_inputs(model, count, beams, real_data, request):
     options = {"num_beams": beams, "max_length": 100 if model == "t2x_byt5" else 48}
     expected = torch_generate(name, texts[:count], **options)[0]
     ways = [functools.partial(ours, batch_size=32)]
-    if count == 200 or (model, beams) == ("t2x_byt5", 4):
+    if count == 200:
         ways += [functools.partial(ours, batch_size=1), ours_on_8_devices]
     for way in ways:
         assert way(name, texts[:count], **options) == expected

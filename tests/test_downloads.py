@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from nguni_jax.data.downloads import Download, DownloadError
-from nguni_jax.errors import UserError
+from nguni_jax.data.files.downloads import Download, DownloadError
+from nguni_jax.platform.errors import UserError
 from tests import support
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -52,6 +52,23 @@ def test_a_bad_download_is_not_kept_and_the_next_try_works(answer):
         assert download(address).fetch().path.read_bytes() == CONTENT
 
 
+@pytest.mark.parametrize(
+    "page",
+    [
+        b"\xef\xbb\xbf<!DOCTYPE html>",
+        b"<!-- Proxy -->\n<HTML>",
+        b'<?xml version="1.0"?><html>',
+        b"<head></head>",
+    ],
+)
+def test_a_web_page_is_never_data_whether_downloaded_or_saved_by_hand(page, tmp_path):
+    with support.loopback_server(lambda *_: (200, page)) as address, pytest.raises(DownloadError, match="a web page"):
+        download(address, checksum=None).fetch()
+    (tmp_path / "data/owner/repo/a.tsv").write_bytes(page)
+    with pytest.raises(UserError, match="is a web page"):
+        download(address, checksum=None).locate()
+
+
 def test_an_edited_file_is_refused_and_left_alone():
     with support.loopback_server(lambda *_: (200, CONTENT)) as address:
         path = download(address).fetch().path
@@ -75,6 +92,7 @@ def as_github(path):
 
 
 @support.needs_data
+@pytest.mark.system
 def test_the_commands_fetch_on_first_use_and_then_stay_off_the_network(tmp_path):
     requests = []
 
@@ -98,6 +116,7 @@ def test_the_commands_fetch_on_first_use_and_then_stay_off_the_network(tmp_path)
 def test_a_dataset_behind_terms_says_where_to_get_it(t5x):
     output = t5x("data fetch autshumato", fails=True)
     assert "accepting the terms at https://hdl.handle.net/20.500.12185/506" in output
+    assert "isiNdebele parallel corpus from https://hdl.handle.net/20.500.12185/572" in output
     assert str(Path("data/sadilar/autshumato-en-ss").absolute()) in output
 
 

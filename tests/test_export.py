@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import filelock
 import huggingface_hub
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ import transformers
 
 from nguni_jax.checkpoints import export
 from tests import support
+
+pytestmark = pytest.mark.system
 
 TRANSFORMERS_4 = Path(sys.prefix) / "transformers-4"
 
@@ -70,7 +73,7 @@ def test_code_in_a_pickle_is_not_run(t5x, random_byt5):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bert"}, "of type bert"),
+        ({"model_type": "vit"}, "of type vit"),
         ({"d_ff": 57}, "but config.json implies"),
         ({"num_layers": 9}, "has no weight"),
         (None, "is damaged"),
@@ -170,35 +173,16 @@ def test_the_card_reports_the_run_with_text_as_text_and_no_private_path(t5x, ran
     assert not [path for path in Path("out").iterdir() if str(tmp_path.parent).encode() in path.read_bytes()]
 
 
-def test_uploading_needs_the_flag_and_is_private(finished_run, tmp_path):
-    requests = {}
+@pytest.mark.parametrize("destination", ["run --format t5x", "run/checkpoint_99", "run/checkpoint_12/out"])
+def test_nothing_is_exported_where_a_run_would_delete_it(destination, t5x, finished_run):
+    before = support.snapshot(shutil.copytree(finished_run, "run"))
+    assert "deletes old ones" in t5x(f"export run {destination}", fails=True)
+    assert support.snapshot("run") == before
 
-    def hub(method, path, body):
-        requests[path] = body
-        if "preupload" in path:
-            answer = {
-                "files": [
-                    {"path": x["path"], "uploadMode": "regular", "shouldIgnore": False}
-                    for x in json.loads(body)["files"]
-                ]
-            }
-        elif "/tree/" in path:
-            answer = []
-        else:
-            answer = {
-                "url": f"{address}/me/model",
-                "commitUrl": f"{address}/me/model/commit/1",
-                "commitOid": "1",
-                "id": "me/model",
-            }
-        return 200, json.dumps(answer).encode()
 
-    with support.loopback_server(hub) as address:
-        env = {"HF_ENDPOINT": address, "HF_TOKEN": "hf_test", "HF_HUB_DISABLE_XET": "1"}
-        support.command("export", finished_run, tmp_path / "out", env=env)
-        assert not requests
-        support.command("export --push_to_hub me/model", finished_run, tmp_path / "out", env=env)
-    created = json.loads(requests["/api/repos/create"])
-    assert created.get("private") or created.get("visibility") == "private"
-    sent = [json.loads(line)["value"].get("path") for line in requests["/api/models/me/model/commit/main"].splitlines()]
-    assert set(sent[1:]) == {path.name for path in (tmp_path / "out").iterdir()}
+def test_the_next_export_clears_up_after_a_killed_one_but_not_a_live_one(t5x, random_byt5):
+    for name in ".out.1.partial", ".out.2.partial", ".out.v2.3.partial":
+        Path(name, "new").mkdir(parents=True)
+    with filelock.FileLock(".out.2.partial/lock"):
+        t5x("export", random_byt5, "out")
+    assert sorted(path.name for path in Path().iterdir()) == [".out.2.partial", ".out.v2.3.partial", "out"]

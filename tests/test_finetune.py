@@ -12,9 +12,12 @@ import pytest
 import transformers
 
 from nguni_jax import api, catalogue
+from nguni_jax.checkpoints.loading import open_model
 from tests import support, xlmr_support
 from tests.test_export import TRANSFORMERS_4
 from tests.xlmr_support import SENTENCES
+
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("one_shape", "without_java")]
 
 GIN = "--gin_file=finetune.gin --gin_file=tasks.gin"
 NER = f"{GIN} --gin.MIXTURE_OR_TASK_NAME=ner --gin.MODEL_DIR=run --gin.INITIAL_CHECKPOINT_PATH=base"
@@ -26,7 +29,7 @@ def trained(tmp_path_factory, random_xlmr):
     folder = tmp_path_factory.mktemp("tagger")
     xlmr_support.write_tasks(folder)
     shutil.copytree(random_xlmr, folder / "base")
-    support.command(TRAIN_NER, cwd=folder)
+    support.command_here(TRAIN_NER, cwd=folder)
     return folder
 
 
@@ -82,7 +85,9 @@ def test_the_export_works_in_transformers_4(tagger, t5x):
 def test_predict_gives_a_tag_for_every_word_on_any_number_of_devices(tagger):
     lines = [SENTENCES[0], "", " ".join(SENTENCES), "</s>\t<mask> \u200b " + "a" * 100_000]
     env = {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
-    records = [json.loads(x) for x in support.command("predict run", input="\r\n".join(lines), env=env).splitlines()]
+    *records, notice = support.command("predict run", input="\r\n".join(lines), env=env).splitlines()
+    assert "unknown to the model's tokenizer" in notice
+    records = list(map(json.loads, records))
     assert [record["input"] for record in records] == lines
     assert [len(record["prediction"]) for record in records] == [len(line.split()) for line in lines]
     assert [record["prediction"] for record in records] == api.load_model("run").predict(lines)
@@ -149,13 +154,23 @@ def test_a_collapsed_run_is_flagged(tagger, t5x):
     )
 
 
+def test_under_early_stopping_a_collapse_is_judged_by_the_best_weights(tagger, t5x):
+    # The validation tags contradict the training tags, so the best weights have learnt only that O is commonest.
+    Path("train.conll").write_text(("Molo O\n" * 6 + "Abantu B-A\n\n") * 8)
+    Path("test.conll").write_text("Abantu O\n" * 6 + "Molo B-A\n")
+    flags = "--gin.MODEL_DIR=flat --gin.TRAIN_STEPS=40 --gin.EVAL_PERIOD=2 --gin.EARLY_STOPPING_PATIENCE=30"
+    assert "collapsed to one class" in t5x(f"{TRAIN_NER} {flags}")
+    assert api.load_model("flat").predict(["Molo Abantu"]) == [["O", "O"]]
+    assert open_model("flat").task.collapsed and not open_model("flat/checkpoint_40").task.collapsed
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         (f"eval {NER} --gin.MIXTURE_OR_TASK_NAME=topic", "trained for tagging, and topic is a classification task"),
         (f"eval {NER} --gin.MIXTURE_OR_TASK_NAME=masakhaner_xh", "has labels that masakhaner_xh lacks: B-A"),
         ("eval --gin.MIXTURE_OR_TASK_NAME=antc_zu --gin.CHECKPOINT_PATH=run", "EVAL_OUTPUT_DIR is not set"),
-        (f"train {NER} --gin.MIXTURE_OR_TASK_NAME=t2x_xh --gin.MODEL_DIR=a", "t2x_xh needs a T5"),
+        (f"train {NER} --gin.MIXTURE_OR_TASK_NAME=t2x_xh --gin.MODEL_DIR=a", "cannot generate text"),
         (f"train {GIN} --gin.MODEL_DIR=a", "MIXTURE_OR_TASK_NAME is not set"),
         ("train --gin_file=demo.gin --gin.INITIAL_CHECKPOINT_PATH=base", "Adapt it with nguni_xlmr.gin"),
     ],

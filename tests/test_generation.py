@@ -9,12 +9,14 @@ import torch
 import transformers
 
 from nguni_jax import api
+from nguni_jax.config.gin_files import load_settings
 from nguni_jax.data.sampling import EpochOrder
-from nguni_jax.gin_files import load_settings
 from nguni_jax.inference import streaming
 from nguni_jax.inference.text_model import TextModel
 from tests import support, t5_support
 from tests.t5_support import PHRASES, torch_generate
+
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("one_shape", "without_java")]
 
 GIN = "--gin_file=finetune.gin --gin_file=tasks.gin --gin.INITIAL_CHECKPOINT_PATH=base --gin.MIXTURE_OR_TASK_NAME=first"
 TRAIN = (
@@ -29,7 +31,7 @@ def trained(tmp_path_factory, random_byt5):
     folder = tmp_path_factory.mktemp("writer")
     t5_support.write_tasks(folder)
     shutil.copytree(random_byt5, folder / "base")
-    support.command(TRAIN, cwd=folder)
+    support.command_here(TRAIN, cwd=folder)
     return folder
 
 
@@ -62,7 +64,7 @@ def test_the_initial_weights_are_never_the_result_and_decoding_settings_carry_ov
 
 
 def test_early_stopping_survives_restarts(writer, t5x, trained, monkeypatch):
-    from nguni_jax.training.monitor import Monitor
+    from nguni_jax.jobs.monitor import Monitor
 
     shutil.rmtree("run")
     deaths, add = [writer + 11, writer + 2], Monitor.add
@@ -102,7 +104,7 @@ def torch_pairs(pairs, inputs, targets):
 @pytest.mark.parametrize("optimizer", ["adafactor", "adamw"])
 def test_twenty_steps_follow_transformers(optimizer, writer, t5x):
     flags = f"--gin.OPTIMIZER={optimizer} --gin.DROPOUT_RATE=0 --gin.TRAIN_STEPS=20 --gin.EVAL_PERIOD=0"
-    t5x(f"{TRAIN} {flags} --gin.MODEL_DIR=again --gin.LEARNING_RATE=3e-3")
+    t5x(f"{TRAIN} {flags} --gin.MODEL_DIR=again --gin.LEARNING_RATE=3e-3 --gin.EARLY_STOPPING_PATIENCE=None")
     pairs = [(f"First: {x['source']}", x["target"]) for x in support.json_lines("first.jsonl")]
     model, order, expected = support.torch_model("base"), EpochOrder(len(pairs), batch_size=4, seed=0), []
     if optimizer == "adamw":
@@ -143,7 +145,7 @@ def test_eval_infer_predict_score_and_pytorch_all_agree(writer, t5x, t5x_json):
 
 def test_several_tasks_train_together_and_need_their_prefixes(writer, t5x):
     output = t5x(TRAIN, "--gin.MIXTURE_OR_TASK_NAME=*st", "--gin.MODEL_DIR=both", "--gin.EPOCHS=1")
-    assert "(first, last), with 64 pairs" in output
+    assert "(first 50%, last 50%), with 64 pairs" in output
     Path("in.txt").write_text("Last: Molo\nMolo\n")
     assert "begin with 'First: ' or 'Last: '" in t5x("predict both in.txt", fails=True)
     first, second = map(json.loads, t5x("predict both in.txt --prefix 'Last: '").splitlines()[:2])

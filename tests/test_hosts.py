@@ -14,7 +14,14 @@ import pytest
 
 from tests import support, t5_support, xlmr_support
 
-ENV = {"JAX_PLATFORMS": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
+pytestmark = pytest.mark.system
+
+# With several threads, XLA runs a CPU's collectives side by side, and Gloo then deadlocks now and then.
+ENV = {
+    "JAX_PLATFORMS": "cpu",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false",
+}
 
 
 @contextlib.contextmanager
@@ -48,9 +55,11 @@ def run(count, *arguments, **options):
 
 
 def wait_for(condition, processes):
+    deadline = time.monotonic() + 120
     while not condition():
+        assert time.monotonic() < deadline
         assert all(process.poll() is None for process in processes), Path("host-0.log").read_text()
-        time.sleep(0.001)
+        time.sleep(0.003)
 
 
 @pytest.mark.parametrize(("first", "then"), [(2, 1), pytest.param(4, 2, marks=pytest.mark.slow)])

@@ -1,6 +1,5 @@
 """Scores against published ones, and against runs of the reference tools."""
 
-import csv
 import json
 import shutil
 import subprocess
@@ -11,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nguni_jax.metrics.generation import generation_scores
 from nguni_jax.metrics.labels import span_scores
 from nguni_jax.metrics.nist import nist
+from nguni_jax.metrics.text_scores import generation_scores
 from tests.test_benchmark_data import task_named
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
@@ -33,14 +32,21 @@ def score_pairs(t5x_json, references, predictions):
 
 
 @needs_java
-def test_tgen_has_its_published_scores(real_data, t5x_json):
-    references = {}
-    with (real_data / "tuetschek/e2e-dataset/testset_w_refs.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            references.setdefault(row["mr"], []).append(row["ref"])
-    with (real_data / "tuetschek/e2e-eval/system_outputs/primary/tgen.tsv").open(newline="") as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    scores = score_pairs(t5x_json, [references[row["MR"]] for row in rows], [row["output"] for row in rows])
+@pytest.mark.system
+def test_tgen_has_its_published_scores(real_data, t5x, t5x_json):
+    Path("e2e.gin").write_text(
+        f"""
+        e2e/Task.kind = 'text_to_text'
+        e2e/Task.test = '{real_data}/tuetschek/e2e-dataset/testset_w_refs.csv'
+        e2e/Task.input_column = 'mr'
+        e2e/Task.target_column = 'ref'
+    """.replace("  ", "")
+    )
+    line = (
+        f"score e2e {real_data}/tuetschek/e2e-eval/system_outputs/primary/tgen.tsv --column=output --gin_file=e2e.gin"
+    )
+    assert "the 4,693 rows hold only 630 inputs" in t5x(line, fails=True)
+    scores = t5x_json(line, "--json", "--gin.e2e/Task.repeated_inputs=group")
     assert rounded(scores) == [65.93, 8.6094, 44.83, 68.50, 2.2338, 62.1264, 70.9485, 69.2998]
 
 

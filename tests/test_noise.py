@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nguni_jax.data.noise import noise_scheme
 from nguni_jax.data.vocabularies import ByteVocabulary
-from nguni_jax.errors import UserError
+from nguni_jax.models.t5.noise_schemes import noise_scheme
+from nguni_jax.platform.errors import UserError
 
 BYT5 = noise_scheme(ByteVocabulary())
 

@@ -1,14 +1,22 @@
 """A built wheel is whole, by either route, and works away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from tests import support
+
+pytestmark = pytest.mark.system
+
+PROJECT = tomllib.loads((support.ROOT / "pyproject.toml").read_text())["project"]
 
 
 @pytest.mark.parametrize("route", [["--wheel"], []], ids=["directly", "through the sdist"])
@@ -33,6 +41,21 @@ def test_the_wheel(route, tmp_path):
         support.command(support.SHORT_RUN, **options)
         support.command("export runs/demo out", **options)
         assert (tmp_path / "out/model.safetensors").exists()
+
+
+@pytest.mark.parametrize(("minor", "is_supported"), [(10, False), (11, True), (12, True), (13, True), (14, False)])
+def test_pip_and_make_accept_the_same_pythons(minor, is_supported):
+    assert (f"3.{minor}.1" in SpecifierSet(PROJECT["requires-python"])) == is_supported
+    check = re.search(r"\$\(PYTHON\) -c '(.*)'", (support.ROOT / "Makefile").read_text())[1]
+    pretence = f"import sys; sys.version_info = (3, {minor}, 1); {check}"
+    assert (subprocess.run([sys.executable, "-c", pretence], capture_output=True).returncode == 0) == is_supported
+
+
+def test_the_extras_bring_one_major_version_of_cuda():
+    extras = PROJECT["optional-dependencies"]
+    (jax,), (torch,) = (map(Requirement, extras[name]) for name in ("gpu", "pytorch"))
+    assert jax.extras == {"cuda13"}
+    assert list(torch.specifier.filter(["2.10.0", "2.11.0"])) == ["2.11.0"]  # The first on CUDA 13.
 
 
 def test_the_lock_file_names_no_registry():

@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nguni_jax.checkpoints.loading import open_model
-from nguni_jax.data.masking import Masking
-from nguni_jax.data.packing import Encoded, Segment, encode, pack
+from nguni_jax.data.corpus.masking import Masking
+from nguni_jax.data.packing import Encoded, EncodedExamples, Segment, encode, pack
+from nguni_jax.data.sampling import EpochOrder
 from nguni_jax.data.supervised import PackedExamples
+from nguni_jax.data.vocabularies import SpecialIds
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +22,7 @@ def vocabulary(random_xlmr):
 
 def test_masks_are_15_percent_and_80_10_10():
     text = np.random.default_rng(1).integers(4, 9000, (400, 510))
-    batch = Masking(density=0.15, start_id=0, end_id=2, mask_id=9000, size=9001).batch(
+    batch = Masking(density=0.15, special=SpecialIds(start=0, pad=1, end=2, unknown=3, mask=9000), size=9001).batch(
         text, np.random.default_rng(0), 510
     )
     assert batch["picks"].shape == (400, 76) and (batch["tokens"][:, [0, -1]] == [0, 2]).all()
@@ -50,10 +52,20 @@ def test_packing_keeps_every_segment_whole_and_findable(lengths):
         assert batch["positions"][batch["tokens"] == number].tolist() == list(range(length))
 
 
+SEGMENTS = st.builds(Segment, *[st.lists(st.integers(0, 250_000), min_size=1, max_size=5)] * 3)
+
+
+@given(st.lists(st.builds(Encoded, st.lists(SEGMENTS, max_size=3), st.booleans())))
+def test_compact_examples_give_back_what_they_were_given(examples):
+    compact = EncodedExamples(examples)
+    assert [compact.segments(index) for index in range(len(compact))] == [x.segments for x in examples]
+    assert compact.cut == sum(x.is_cut for x in examples)
+
+
 def test_steps_hold_exactly_the_batch_in_few_shapes_and_cover_each_epoch():
     lengths = np.random.default_rng(0).lognormal(3.7, 0.5, 800).clip(4, 150).astype(int)
     examples = [Encoded([Segment([5] * length, [0], [n])], False) for n, length in enumerate(lengths)]
-    packed = PackedExamples(examples, batch_size=32, seed=0)
+    packed = PackedExamples(EncodedExamples(examples), EpochOrder(len(examples), batch_size=32, seed=0))
     batches = [packed.training_batch(step) for step in range(50)]
     seen = [batch["labels"][batch["weights"] > 0].tolist() for batch in batches]
     assert {len(step) for step in seen} == {32} and set(seen[0]) != set(seen[25])

@@ -33,7 +33,7 @@ def test_packing_loses_nothing(examples, batch_size, step):
     assert encoded.targets.cut == sum(len(y.encode()) > 99 for _, y in examples)
     assert unpacked(encoded.pack_all()) == sorted(expected)
     packed, order = (
-        pairs.PackedPairs(encoded, batch_size=batch_size, seed=1),
+        pairs.PackedPairs(encoded, EpochOrder(len(encoded), batch_size=batch_size, seed=1)),
         EpochOrder(len(examples), batch_size=batch_size, seed=1),
     )
     assert unpacked(packed.training_batch(step)) == sorted(expected[index] for index in order.of_step(step))
@@ -42,6 +42,6 @@ def test_packing_loses_nothing(examples, batch_size, step):
 def test_a_rare_step_takes_more_rows_of_a_known_length(monkeypatch):
     monkeypatch.setattr(EpochOrder, "sample", lambda self, steps: np.zeros((steps, 4), int))
     encoded = pairs.Pairs.encode([("a", "b"), *[("a" * 90, "b")] * 3], ByteVocabulary(), 600, 100)
-    packed = pairs.PackedPairs(encoded, batch_size=4, seed=0)
+    packed = pairs.PackedPairs(encoded, EpochOrder(len(encoded), batch_size=4, seed=0))
     assert packed.largest_batch()["encoder_input_tokens"].shape == (1, 96)
     assert packed.training_batch(0)["encoder_input_tokens"].shape == (4, 96)

@@ -1,15 +1,12 @@
 """`t5x plan`, and the paper's true steps on meshes of simulated devices."""
 
-import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from nguni_jax.training.targets import find_target
+from nguni_jax.plan.targets import find_target
+from nguni_jax.platform import gpu_check
 from tests import support, xlmr_support
 
 
@@ -18,11 +15,11 @@ def measure(model, tensor, compiled):
     import jax
     import numpy as np
 
-    from nguni_jax import sharding
-    from nguni_jax.gin_files import read_gin
-    from nguni_jax.models.layers import Compute
-    from nguni_jax.models.t5 import T5Config
-    from nguni_jax.models.xlmr import XlmrConfig
+    from nguni_jax.config.gin_files import read_gin
+    from nguni_jax.models.bert.config import XlmrConfig
+    from nguni_jax.models.layers.compute import Compute
+    from nguni_jax.models.t5.config import T5Config
+    from nguni_jax.platform import sharding
     from nguni_jax.training.fitting import fixed_bytes
 
     rows = jax.device_count() // tensor
@@ -67,18 +64,16 @@ def measure(model, tensor, compiled):
         *(pytest.param(*x, True, marks=pytest.mark.slow) for x in [("large", 64, 1), ("xlmr", 8, 2), ("xxl", 64, 1)]),
     ],
 )
+@pytest.mark.system
 def test_the_true_steps_lower_and_their_state_shrinks_with_the_mesh(model, devices, tensor, compiled):
-    program = f"import json; from tests.test_plan import measure; print(json.dumps(measure{model, tensor, compiled}))"
-    env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    found = json.loads(subprocess.check_output([sys.executable, "-c", program], env=env, cwd=support.ROOT))
+    found = support.on_devices(devices, measure, model, tensor, compiled)
     assert found["tpu"] == found["cuda"] > 20
     # Weights, gradients and Adam's two moments. A few vectors do not divide evenly, and stay whole.
     assert found["fixed"] == pytest.approx(16 * found["parameters"] / devices, rel=0.05), found
-    if model == "xlmr" and found.get("temporary", 0) >= 2 * found["parameters"]:
-        pytest.xfail(f"XLM-R's embedding and its gradient are held whole during a step: {found}")
     assert found.get("temporary", 0) < 2 * found["parameters"], found  # Less than one copy, even in bfloat16.
 
 
+@pytest.mark.system
 def test_a_plan_for_a_pod_shows_all_and_writes_no_run(t5x):
     output = support.command("plan --gin_file=demo.gin --target v4-8 --gin.SHARDING=full")
     assert all(
@@ -89,7 +84,7 @@ def test_a_plan_for_a_pod_shows_all_and_writes_no_run(t5x):
             "LEARNING_RATE = 0.003",
             "4 x TPU v4, fully sharded 4 ways",
             "bfloat16",
-            "40% of",
+            "(an estimate)",
         )
     )
     inputs, targets = (re.search(rf"  {side} +(.*)", output)[1] for side in ("inputs", "targets"))
@@ -98,16 +93,34 @@ def test_a_plan_for_a_pod_shows_all_and_writes_no_run(t5x):
     assert not list(Path().iterdir())
 
 
+def test_a_targets_program_is_not_saved_from_another_compiler(t5x):
+    output = support.command("plan --gin_file=demo.gin --target v4-8 --save_hlo step.hlo", fails=True)
+    assert "needs the compiler for TPU v4" in output
+    for path in ".", "missing/step.hlo":
+        assert "in a folder that exists" in t5x("plan --gin_file=demo.gin --save_hlo", path, fails=True)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.skipif(not gpu_check.cuda_plugin(), reason="needs JAX's CUDA plugin")
+def test_a_plan_for_gpus_uses_their_compiler_and_reduces_the_gradients_once(t5x):
+    output = support.command("plan --gin_file=demo.gin --target 2xH100 --save_hlo step.hlo --gin.NUM_MICROBATCHES=4")
+    assert all(words in output for words in ("cuDNN attention", "GPU compiler's count", "Speed: at best"))
+    assert "__cudnn$fmha" in Path("step.hlo").read_text()
+    parameters = int(re.search(r"Model: (\S+)", output)[1].replace(",", ""))
+    assert float(re.search(r"exchanges (\S+) GB", output)[1]) == pytest.approx(4 * parameters / 1e9, rel=0.01)
+
+
 def test_the_memory_shown_is_that_of_the_step_that_training_compiles(t5x, random_xlmr, monkeypatch):
     from nguni_jax.training import fitting
 
     xlmr_support.write_tasks()
     flags = f"--gin_file=finetune.gin --gin_file=tasks.gin --gin.INITIAL_CHECKPOINT_PATH={random_xlmr}"
     flags += " --gin.MIXTURE_OR_TASK_NAME=ner --gin.MODEL_DIR=run --gin.TRAIN_STEPS=1"
-    output, counted, count = t5x(f"plan {flags}"), [], fitting.step_bytes
+    output, counted, count = t5x(f"plan {flags} --save_hlo step.hlo"), [], fitting.step_bytes
     monkeypatch.setattr(fitting, "step_bytes", lambda *x: counted.append(count(*x)) or counted[-1])
     t5x(f"train {flags}")
     assert float(re.search(r"Memory: (\S+) GB", output)[1]) == pytest.approx(counted[-1] / 1e9, rel=0.01)
+    assert Path("step.hlo").read_text().startswith("HloModule jit_train_step")
     words, tags = (re.search(rf"{side} +'(.*)'", output)[1] for side in ("inputs ", "targets"))
     assert tags.split() == xlmr_support.tags_of(words.removeprefix("<s>").removesuffix("</s>"))
     assert "is complete" in t5x(f"plan {flags}")

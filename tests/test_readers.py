@@ -8,14 +8,13 @@ import zipfile
 
 import pyarrow
 import pytest
-from backports import zstd
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from nguni_jax.data import files
-from nguni_jax.data.sources import LocalText
-from nguni_jax.errors import UserError
+from nguni_jax.data.corpus.sources import LocalText
+from nguni_jax.data.files import file
+from nguni_jax.platform.errors import UserError
 
 TEXTS = ['Molo, "mhlobo"; unjani?', "Sawubona\u2028mngane\x1ewami", "</s> <pad> \0 é"]
 PLAIN = "\n".join(TEXTS) + "\n"
@@ -55,7 +54,7 @@ SAME = {
     "a.txt.gz": gzip.compress(PLAIN.encode()),
     "a.bz2": bz2.compress(PLAIN.encode()),
     "a.JSONL.xz": lzma.compress(JSON_LINES.encode()),
-    "a.jsonl.zst": zstd.compress(JSON_LINES.encode()),
+    "a.jsonl.zst": pyarrow.compress(JSON_LINES.encode(), "zstd", asbytes=True),
     "a.zip": zipped({"a.csv": table(), "__MACOSX/._a.csv": "x"}),
     "capitals.json": "\ufeff" + JSON_LINES.replace('"text"', '"Text"') + '\n{"text": null}\n',
     "a.csv": table(),
@@ -89,6 +88,9 @@ REFUSED = {
     "twice.csv": ("text,Text\na,b\n", "2 columns named 'text'"),
     "unquoted.csv": ('id,text\n1,"a\nb"\n2,c, d\n', "line 4, is malformed: it has 3 fields"),
     "unclosed.csv": ('id,text\n1,a\n2,"b\n3,c\n', "line 3, is malformed"),
+    "two-quotes.csv": ('id,text\n1,"Molo\n2,Unjani, wena\n3,Enkosi"\n4,Ewe\n', "line 2, is malformed: a quote joins"),
+    "a.xlsx": (zipped({"xl/workbook.xml": ""}), "is a spreadsheet. Open it, and save the sheet as CSV"),
+    "renamed.csv": (zipped({"xl/workbook.xml": ""}), "is a spreadsheet or a zip archive under another name"),
     "unmarked.txt": (PLAIN.encode("utf-16-le").replace(b"\xe9", b"e"), "looks like UTF-16"),
     "records.txt": (JSON_LINES, "looks like JSON Lines"),
     "two.zip": (zipped({"a.txt": "a", "b.txt": "b"}), "holds 2 files"),
@@ -109,12 +111,42 @@ def test_stray_quotes_do_not_join_the_rows_of_a_tsv(tmp_path):
     assert read(tmp_path, "a.tsv", "text\tid\n" + "".join(f"{text}\t1\n" for text in texts)) == texts
 
 
+@pytest.mark.parametrize("texts", [["Molo\nUnjani, wena"], ["Yi\nR1,50", "Molo\nUnjani"]])
+def test_real_line_breaks_are_not_taken_for_stray_quotes(texts, tmp_path):
+    assert read(tmp_path, "a.csv", table(texts=texts)) == texts
+
+
+@given(
+    st.lists(st.text("ab\r\x85\u2028").map(lambda text: f"a{text}b"), min_size=2),
+    st.sampled_from(["\n", "\r\n", "\r\r\n"]),
+    st.booleans(),
+)
+def test_a_stray_return_ends_no_counted_line(tmp_path_factory, lines, end, ends_last):
+    path = tmp_path_factory.getbasetemp() / "counted.txt"
+    path.write_bytes((end.join(lines) + end * ends_last).encode())
+    assert list(file.File(path).counted_lines()) == lines
+
+
+@pytest.mark.parametrize("count", [1, 3, 101, 500])
+@pytest.mark.parametrize("last_end", ["", "\r", "\n"])
+def test_returns_end_the_lines_of_a_file_that_has_no_others(count, last_end, tmp_path):
+    lines = [f"line {number}" for number in range(count)]
+    (tmp_path / "a.txt").write_bytes(("\r".join(lines) + last_end).encode())
+    assert list(file.File(tmp_path / "a.txt").counted_lines()) == lines
+
+
+def test_a_file_that_changes_its_line_ends_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"a\nb\n" + b"c\r" * 200)
+    with pytest.raises(UserError, match="from line 3 with CR"):
+        list(file.File(tmp_path / "a.txt").counted_lines())
+
+
 def test_another_column(tmp_path):
     assert read(tmp_path, "a.csv", table(header=("id", "body")), column="body") == TEXTS
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr("nguni_jax.data.files.file.MAX_LINE_CHARACTERS", 100)
     with pytest.raises(UserError, match="line 2, is over the limit"):
         read(tmp_path, "a.txt", "short\n" + "a" * 500)
 
@@ -122,12 +154,12 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
 def test_globs_give_each_file_once_in_order(tmp_path):
     for name in "b.txt", "a.txt":
         (tmp_path / name).write_text(name)
-    found = files.find_files([str(tmp_path / "*.txt"), str(tmp_path / "a.txt")])
+    found = file.find_files([str(tmp_path / "*.txt"), str(tmp_path / "a.txt")])
     assert [file.path.name for file in found] == ["a.txt", "b.txt"]
 
 
 @given(st.lists(st.text("ab ,;|\t\"\n'é", min_size=1).map(str.strip).filter(bool)), st.sampled_from(",;\t|"))
 def test_any_text_survives_a_table(tmp_path_factory, texts, separator):
-    # Quoted lines that each hold the header's number of tabs cannot be told from rows with stray quotes.
-    assume(separator != "\t" or not any("\n" in text and "\t" in text for text in texts))
+    # Quoted lines that each hold the header's number of separators cannot be told from rows with stray quotes.
+    assume(not any("\n" in text and separator in text for text in texts))
     assert read(tmp_path_factory.getbasetemp(), "any.csv", table(separator, texts=texts)) == texts

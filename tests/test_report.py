@@ -1,6 +1,6 @@
 """`t5x report`: its figures are right, and users' text stays text in every format."""
 
-import csv
+import html
 import json
 import re
 import shutil
@@ -13,10 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from nguni_jax import markup
 from nguni_jax.catalogue import paper
+from nguni_jax.data.published import Published
+from nguni_jax.platform import markup
 from nguni_jax.report.figures import charts
+from nguni_jax.sweep.records import Plan
 from tests import support, sweep_support, t5_support, xlmr_support
+
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("one_shape", "without_java")]
 
 ODD = "=1+1 <script>document.title='x'</script> a&b_c|d $\\frac$ [ṱ]"
 
@@ -33,7 +37,7 @@ def swept(tmp_path_factory, random_xlmr, random_byt5):
     flags = (
         "--out out --gin_file=tasks.gin --tasks ner,topic,last --seeds 2 --gin.BATCH_SIZE=8 --gin.LEARNING_RATE=1e-2"
     )
-    support.command(f"nglueni {flags}", *models, *sweep_support.SHORT, cwd=folder)
+    support.command_here(f"nglueni {flags}", *models, *sweep_support.SHORT, cwd=folder)
     return folder
 
 
@@ -46,7 +50,7 @@ def sweep(swept, t5x):
 def test_every_number_can_be_recomputed(sweep, t5x):
     shown = t5x("report out")
     sweep_support.assert_recomputable(sweep, t5x, "--gin_file=tasks.gin")
-    rows = list(csv.DictReader(Path("out/report/results.csv").read_text().splitlines()))
+    rows = sweep_support.rows("out/report/results.csv")
     first = next(row for row in rows if row["metric"] == "f1_micro")
     assert any(row["p_value"] for row in rows)
     assert f"{float(first['mean']):.2f} ± {float(first['deviation']):.2f} (2)" in shown
@@ -55,15 +59,54 @@ def test_every_number_can_be_recomputed(sweep, t5x):
     assert not any(str(Path.cwd().parent).encode() in path.read_bytes() for path in Path("out/report").iterdir())
 
 
-def test_the_page_in_a_browser(sweep, t5x):
+def test_own_tasks_are_quoted_only_on_request(sweep, t5x):
+    def is_published(text):
+        return any(text.encode() in path.read_bytes() for path in Path("out/report").iterdir())
+
+    t5x("report out")
+    assert not is_published(xlmr_support.SENTENCES[0])
+    t5x("report out --quote_own_tasks")
+    assert is_published(xlmr_support.SENTENCES[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda plan: None, None),
+        (lambda plan: plan.settings.update(LEARNING_RATE=1e-3), "the runs differ in LEARNING_RATE"),
+        (lambda plan: setattr(plan, "training_digest", "other"), "the runs differ in the training data"),
+        (lambda plan: plan.seeds.pop(), "one seed cannot show how much runs vary"),
+    ],
+)
+def test_a_star_needs_one_recipe_and_several_seeds(change, reason, sweep, t5x):
+    for cell in sweep.glob("models/*/topic/*/seed-*"):
+        is_baseline = cell.parts[2] == "xlmr"
+        sweep_support.rewrite_predictions(cell, "topic", (lambda _: "u") if is_baseline else lambda x: x["target"])
+    plan = Plan.read(path := sweep / "models/xlmr/topic/plan.json")
+    change(plan)
+    plan.write(path)
+    shown = t5x("report out")
+    p_values = [row["p_value"] for row in sweep_support.rows("out/report/results.csv") if row["task"] == "topic"]
+    assert ("100.00 ± 0.00 (2)*" in shown, any(p_values)) == (not reason, not reason)
+    assert not reason or f"on topic, since {reason}." in " ".join(shown.split())
+
+
+def test_the_mean_says_which_tasks_it_leaves_out(sweep, t5x, monkeypatch):
+    monkeypatch.setitem(paper.PUBLISHED, ("ner", "ner", "f1_micro"), {"Theirs": Published("50.0", "")})
+    t5x("report out")
+    page = html.unescape(Path("out/report/index.html").read_text())
+    assert "Mean of the paper's tasks (1)" in page
+    assert "The first column leaves out topic" in page
+
+
+def test_the_page_in_a_browser(sweep, t5x, monkeypatch, without_java):
+    monkeypatch.setenv("PATH", without_java)
     if not shutil.which("chromium"):
         pytest.skip("needs chromium")
     from playwright.sync_api import sync_playwright
 
-    predictions = next(sweep.glob("models/byt5/last/*/*/*/last.jsonl"))
-    first, second = support.json_lines(predictions)
-    predictions.write_text(f"{json.dumps(first | {'prediction': ODD + '!'})}\n{json.dumps(second)}\n")
-    t5x("report out")
+    sweep_support.rewrite_predictions(next(sweep.glob("models/byt5/last/*/seed-0")), "last", lambda _: ODD + "!")
+    t5x("report out --quote_own_tasks")
     with sync_playwright() as playwright:
         offline = ["--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"]
         page, events = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline).new_page(), []
@@ -80,14 +123,15 @@ def test_the_page_in_a_browser(sweep, t5x):
         board.get_by_role("button", name="Mean").click()
         assert column(1) == best_first[::-1]
         board.get_by_role("button", name="Model").click()
-        assert column(1) == [ODD, "xlmr"]
+        assert column(1) == ["_other", ODD, "byt5", "xlmr"]
         examples = [x.locator("dd").all_text_contents()[:3] for x in page.locator("dl.example").all()]
         assert [ODD, ODD, ODD + "!"] in examples
         assert (page.title(), page.locator("script").count(), events) == ("NGLUEni results", 1, [address])
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(sweep, t5x):
+def test_the_latex_compiles(sweep, t5x, monkeypatch, without_java):
+    monkeypatch.setenv("PATH", without_java)
     t5x("report out")
     subprocess.run(["pdflatex", "-halt-on-error", "report.tex"], cwd="out/report", check=True, capture_output=True)
     assert r"\textless{}script\textgreater{}" in Path("out/report/table-a.tex").read_text()
@@ -142,6 +186,10 @@ def test_a_sweep_of_format_1_gives_the_papers_tables_and_figures(t5x):
     assert all(
         words in shown for words in ("Table 6", "first reference only", "47.63", "trained only on autshumato_en_zu")
     )
+    assert "second is not tested against first, since one seed" in shown
+    stored = json.loads(next(Path("old").glob("models/first/*/*/seed-0/result.json")).read_text())
+    reported = {row["metric"]: float(row["score"]) for row in sweep_support.rows("old/report/runs.csv")[:8]}
+    assert reported == pytest.approx(stored["attempts"][0]["tests"]["autshumato_en_zu"]["scores"])
     assert "second" not in t5x("report old --model first")
 
 
@@ -149,9 +197,8 @@ def test_figure_1_of_the_papers_own_tables_says_what_the_paper_says():
     """Its text: phrase chunking sees the largest average gain."""
     results = types.SimpleNamespace(
         tables=[paper.TABLE_2],
-        baselines={"xlmr": ODD},
-        family_of=lambda rows: "xlmr",
-        names=lambda family: [ODD],
+        baseline_for=lambda rows: ODD,
+        names=lambda rows: [ODD],
         summary=lambda *_: None,
         trainings_for=lambda *_: {},
     )

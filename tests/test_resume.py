@@ -14,6 +14,8 @@ import pytest
 from tests import support
 from tests.support import SHORT_RUN
 
+pytestmark = pytest.mark.system
+
 LONG_RUN = "train --gin_file=demo.gin --gin.TRAIN_STEPS=150 --gin.SAVE_PERIOD=20 --gin.KEEP_CHECKPOINTS=1"
 
 
@@ -33,7 +35,8 @@ def logged_steps(folder):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators add in an order that varies")
-def test_a_run_killed_in_every_way_ends_bit_identical(tmp_path):
+def test_a_run_killed_in_every_way_ends_bit_identical(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # A run this long earns back its compilation.
     steady, killed = tmp_path / "steady", tmp_path / "killed"
     support.command(LONG_RUN, f"--gin.MODEL_DIR={steady}")
 
@@ -101,6 +104,29 @@ def test_an_extended_run_says_so_in_its_card(t5x, stopped_run):
     assert "At step 8 the run, planned to end at step 12, was made longer" in Path("out/README.md").read_text()
 
 
+@pytest.mark.parametrize("keeping", ["--gin.KEEP_CHECKPOINTS=None", "--gin.KEEP_CHECKPOINTS=1 --gin.KEEP_PERIOD=1"])
+def test_an_extended_run_keeps_what_it_was_told_to_keep(keeping, t5x):
+    run = "train --gin_file=demo.gin --gin.SAVE_PERIOD=1 --gin.EVAL_PERIOD=0"
+    t5x(f"{run} --gin.TRAIN_STEPS=4 {keeping}")
+    t5x(f"{run} --gin.TRAIN_STEPS=6")
+    refusal = t5x(f"{run} --gin.TRAIN_STEPS=8 --gin.KEEP_CHECKPOINTS=4 --gin.KEEP_PERIOD=None", fails=True)
+    assert "was told to keep checkpoint_1, checkpoint_2, which" in refusal
+    assert len(list(Path("runs/demo").glob("checkpoint_*"))) == 6
+
+
+def test_a_stored_run_resumes_with_a_setting_that_it_never_used(t5x, stopped_run, finished_run):
+    config, metadata = stopped_run / "config.gin", stopped_run / "checkpoint_8/model/metadata"
+    config.write_text(config.read_text() + "PACK = True\n")
+    stored = json.loads(metadata.read_text())
+    stored["history"][0]["recipe"]["PACK"] = True
+    metadata.write_text(json.dumps(stored))
+    assert "DATA_SEED = 1 would have no effect" in t5x(SHORT_RUN, "--gin.DATA_SEED=1", fails=True)
+    t5x(SHORT_RUN, "--gin.PACK=True")
+    assert support.losses(stopped_run) == pytest.approx(support.losses(finished_run), rel=2e-5)
+    t5x("export runs/demo out")
+    assert "PACK" not in Path("out/README.md").read_text()
+
+
 @pytest.mark.parametrize("item", ["weights", "optimizer", "model"])
 def test_a_truncated_checkpoint_is_named_and_nothing_is_touched(item, t5x, stopped_run, finished_run):
     largest = max(
@@ -151,7 +177,7 @@ def test_a_failed_save_keeps_the_earlier_checkpoints(t5x, stopped_run, finished_
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    from nguni_jax.training.run_folder import claim
+    from nguni_jax.jobs.run_folder import claim
 
     with claim(tmp_path):
         assert "Another run is writing" in support.command(SHORT_RUN, f"--gin.MODEL_DIR={tmp_path}", fails=True)

@@ -1,6 +1,7 @@
 """`t5x score`: the forms that predictions come in, and those it refuses."""
 
 import json
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -50,11 +51,8 @@ def score(t5x, monkeypatch):
             "windows.tsv",
             "\ufeffword\ttag\r\n" + CONLL.replace(" ", "\t").replace("B-PER", "b-per").replace("\n", "\r\n"),
         ),
-        ("with-gold.txt", "-DOCSTART- O O\n\n" + CONLL.replace(" ", " O ")),
-        (
-            "gold-last.txt",
-            CONLL.replace(" B-PER", " B-PER B-PER").replace(" O", " O O").replace("eKapa O O", "eKapa O B-LOC"),
-        ),
+        ("numbered.txt", "1 uThemba B-PER\n2 uya O\n3 eKapa O\n\n1 Molo O\n2 Sipho B-PER\n"),
+        ("named.txt", "word gold prediction\n-DOCSTART- O O\n\n" + CONLL.replace(" ", " O ")),
         (
             "t5x.jsonl",
             "".join(
@@ -66,13 +64,95 @@ def score(t5x, monkeypatch):
         ("lines.txt", "\n".join(TAGS)),
         ("a.jsonl", json_lines(SENTENCES, [tags.split() for tags in TAGS])),
         ("redirected.txt", json_lines(SENTENCES, TAGS)),
-        ("a.csv", "Results\nInput;Prediction\n" + "".join(f"{x};{y}\n" for x, y in zip(SENTENCES, TAGS, strict=True))),
+        (
+            "a.csv",
+            "Results\nInput;Prediction\n" + "".join(f"{x};{y}\n" for x, y in zip(SENTENCES, TAGS, strict=True)),
+        ),
     ],
 )
 def test_every_form_of_tags_gives_the_same_scores(name, content, score):
     assert score("ner", name, content, "--json") == pytest.approx(
         {"f1_micro": 80, "f1_weighted": 200 / 3, "accuracy": 80}
     )
+
+
+def test_a_column_is_scored_only_if_the_user_names_it(score):
+    content = "uThemba O B-PER\nuya O O\neKapa O B-LOC\n\nMolo O B-PER\nSipho O B-PER\n"  # One gold tag is not ours.
+    assert "Say which holds the predictions with --column" in score("ner", "a.txt", content, fails=True)
+    assert "Say which" in score("ner", "a.txt", content.replace(" O ", " junk "), "--lenient", fails=True)
+    assert score("ner", "a.txt", content, "--column=2", "--json")["f1_micro"] == 0
+    assert "Scoring column 2 of a.txt" in score("ner", "a.txt", content, "--column=2")
+    lacking = content.replace("eKapa O", "eKapa")
+    assert "line 3, should have 3 fields" in score("ner", "a.txt", lacking, "--column=2", "--lenient", fails=True)
+    assert score("topic", "a.csv", "output\nsport\nnews\nnews\n", "--column=output", "--json")["accuracy"] == 100
+    assert "For --column" in score("topic", "a.txt", "sport\nnews\nnews\n", "--column=2", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        (
+            "text,label,prediction",
+            ["Ibhola namuhla,sport,sport", "Imvula izayo,news,news", "Ukhetho lusondele,news,news"],
+        ),
+        ("headline,prediction", ["Ibhola,sport", "Imvula,news", "Ukhetho,news"]),
+        ("id,body,prediction", ["1,namuhla,sport", "2,izayo,news", "3,lusondele,news"]),
+        (",prediction", ["0,sport", "1,news", "2,news"]),
+        ("true_label,prediction", ["sport,sport", "news,news", "news,news"]),
+        ("gold,prediction", ["sport,sport", "news,news", "news,news"]),
+    ],
+)
+def test_reordered_rows_are_refused_by_any_column_that_shows_it(header, rows, score):
+    Path("topic.csv").write_text("text,label\nIbhola namuhla,sport\nImvula izayo,news\nUkhetho lusondele,news\n")
+    assert score("topic", "a.csv", "\n".join([header, *rows]), "--json")["accuracy"] == 100
+    refusal = score("topic", "a.csv", "\n".join([header, *rows[::-1]]), fails=True)
+    assert "a.csv, line 2: column" in refusal and "in the order that `t5x data export` prints" in refusal
+
+
+def test_bmes_tags_are_scored_as_spans(score):
+    Path("test.conll").write_text("Umnyango B-ORG\nwezeMpilo M-ORG\nKaZwelonke E-ORG\nuthi O\n")
+    labels = "--gin.ner/Task.labels=['O', 'B-ORG', 'M-ORG', 'E-ORG', 'B-PER'{}]"
+    assert score("ner", "a.txt", "B-ORG M-ORG O O", labels.format(""), "--json")["f1_micro"] == 0
+    assert score("ner", "a.txt", "B-ORG M-ORG E-ORG O", labels.format(""), "--json")["f1_micro"] == 100
+    with_stray = "ner", "a.txt", "B-ORG M-ORG O O", labels.format(", 'PAD'")
+    assert "'PAD' is not a span tag" in score(*with_stray, fails=True)
+    assert "f1_macro" in score(*with_stray, "--gin.ner/Task.per_word=True", "--json")
+
+
+def test_numbers_are_one_label_however_they_are_written(score):
+    Path("topic.csv").write_text("text,label\na,1.0\nb,2.0\n")
+    assert score("topic", "a.txt", "1\n02\n", "--json")["accuracy"] == 100
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "content", "accuracy"),
+    [
+        ("ner", "a.txt", "B-PER O\nO B-PER\n", 80),
+        ("ner", "a.txt", "B-PER O B-LOC O\nO B-PER\n", 80),
+        ("ner", "a.txt", "\nO B-PER\n", 40),
+        ("ner", "a.jsonl", json_lines(SENTENCES, [None, "O B-PER"]), 40),
+        ("topic", "a.txt", "sport\n\nnews\n", 200 / 3),
+    ],
+)
+def test_lenient_counts_an_answer_of_the_wrong_length_as_wrong(task, name, content, accuracy, score):
+    score(task, name, content, fails=True)
+    result = score(task, name, content, "--lenient", "--details")
+    assert result["scores"]["accuracy"] == pytest.approx(accuracy) and "unknown:" in result["signatures"]["accuracy"]
+
+
+@pytest.mark.parametrize("forms", [("NFD", "NFC"), ("NFC", "NFD")])
+def test_the_unicode_form_changes_no_score(forms, score):
+    reference, prediction = (unicodedata.normalize(form, "Ḽiṅwalo ḽa vhathu vhoṱhe\n") * 2 for form in forms)
+    Path("mt.zu").write_text(reference)
+    result = score("mt", "a.txt", prediction, "--details", "--baseline=mt.zu")
+    assert [result["scores"][name] for name in ("chrf", "bleu")] == pytest.approx([100, 100])
+    assert result["against_baseline"]["chrf"]["system"] == 100
+    assert result["signatures"]["chrf"].endswith("|unicode:nfc")
+
+
+def test_predictions_are_read_as_they_were_written(score):
+    Path("mt.zu").write_text("['Yebo', 'mngane']\nNgiyabonga kakhulu\n")
+    assert score("mt", "a.txt", "['Yebo', 'mngane']\nNgiyabonga\rkakhulu\n", "--json")["chrf"] == 100
 
 
 def test_scores_come_with_the_unseen_examples_and_a_signature(score):

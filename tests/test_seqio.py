@@ -34,6 +34,7 @@ def test_the_default_mixture_is_registered_without_reading_anything():
     assert names == [f"nguni_span_corruption_{language}" for language in ("nr", "ss", "xh", "zu")]
 
 
+@pytest.mark.system
 def test_the_mixture_feeds_t5xs_converter_at_alpha_shares(mixture):
     dataset = seqio.get_dataset(
         "nguni_span_corruption",
@@ -74,6 +75,7 @@ def test_a_split_shorter_than_one_example_is_still_read():
     assert np.count_nonzero(example["inputs"]) < 128
 
 
+@pytest.mark.system
 def test_the_masked_lm_mixture_has_xlmrs_ids_and_fresh_masks(mixture):
     support.hub_model("FacebookAI/xlm-roberta-base")
     dataset = seqio.get_mixture_or_task("nguni_mlm_ss").get_dataset({"inputs": 64, "targets": 64}, seed=0, num_epochs=2)

@@ -1,10 +1,10 @@
 import pytest
 
 from nguni_jax.cli.gin_flags import rewrite
-from nguni_jax.gin_files import load_settings
+from nguni_jax.config.gin_files import load_settings
+from nguni_jax.config.inference_settings import MACROS
 from nguni_jax.models.network import Network
-from nguni_jax.models.t5 import T5Config
-from nguni_jax.settings import MACROS
+from nguni_jax.models.t5.config import T5Config
 from tests import support
 
 

@@ -1,6 +1,5 @@
 """How a step is laid out and computed never changes what it computes."""
 
-import dataclasses
 import functools
 
 import jax
@@ -8,20 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nguni_jax import devices
+from nguni_jax.config.gin_files import load_settings
 from nguni_jax.data.batches import pad_rows
-from nguni_jax.errors import UserError
-from nguni_jax.gin_files import load_settings
-from nguni_jax.models import attention, t5
-from nguni_jax.models.dropout import Dropout, row_keys
-from nguni_jax.models.layers import Compute, project
+from nguni_jax.models.layers.compute import Compute
+from nguni_jax.models.layers.dropout import Dropout, row_keys
+from nguni_jax.models.layers.products import project
 from nguni_jax.models.network import Network
+from nguni_jax.models.t5 import model
+from nguni_jax.platform import devices, sharding
+from nguni_jax.platform.errors import UserError
 from nguni_jax.training.fitting import fit_trainer, step_bytes
-from nguni_jax.training.fused import attention_error, fused_attention_agrees
 from nguni_jax.training.objectives import TextToText
 from tests import support
 
-CONFIG = t5.T5Config(emb_dim=40, mlp_dim=56, num_heads=3, head_dim=8, num_encoder_layers=4, num_decoder_layers=2)
+CONFIG = model.T5Config(emb_dim=40, mlp_dim=56, num_heads=3, head_dim=8, num_encoder_layers=4, num_decoder_layers=2)
 BATCH = support.padded_batch(rows=5, inputs=30)
 
 
@@ -31,9 +30,9 @@ def weights():
 
 
 @functools.cache
-def reference():
+def reference(shared=True):
     return support.loss_and_gradients(
-        support.make_trainer(CONFIG, dropout_rate=0.1, compute=Compute()), weights(), BATCH
+        support.make_trainer(CONFIG, dropout_rate=0.1, shared=shared, compute=Compute()), weights(), BATCH
     )
 
 
@@ -43,10 +42,19 @@ def assert_close(actual, expected, tolerance=1e-5):
         assert support.relative_error(actual[1][name], gradient) < tolerance, name
 
 
-@pytest.mark.parametrize(("microbatches", "remat"), [(2, "minimal"), (4, "full"), (7, "none")])
-def test_microbatches_and_remat_keep_the_gradient_even_with_dropout(microbatches, remat):
-    trainer = support.make_trainer(CONFIG, dropout_rate=0.1, microbatches=microbatches, compute=Compute(remat=remat))
-    assert_close(support.loss_and_gradients(trainer, weights(), BATCH), reference())
+@pytest.mark.parametrize(
+    ("microbatches", "compute", "shared"),
+    [
+        (2, Compute(remat="minimal"), False),
+        (2, Compute(remat="minimal", unrolled=True), True),
+        (4, Compute(remat="full"), True),
+        (7, Compute(remat="none"), True),
+    ],
+)
+@pytest.mark.system
+def test_microbatches_and_remat_keep_the_gradient_even_with_dropout(microbatches, compute, shared):
+    trainer = support.make_trainer(CONFIG, dropout_rate=0.1, shared=shared, microbatches=microbatches, compute=compute)
+    assert_close(support.loss_and_gradients(trainer, weights(), BATCH), reference(shared))
 
 
 def test_bfloat16_is_close_and_keeps_float32_gradients():
@@ -65,7 +73,7 @@ def test_a_bfloat16_projection_has_numpys_gradients_at_any_shape(shape):
     def gradients(x, kernel):
         return jax.vjp(project, x.astype(jnp.bfloat16), kernel)[1](upstream)
 
-    to_x, to_kernel = jax.jit(gradients, compiler_options=devices.compiler_options())(x, kernel)
+    to_x, to_kernel = jax.jit(gradients, compiler_options=devices.compiler_options(sharding.make_mesh()))(x, kernel)
     np.testing.assert_array_equal(to_kernel, x.T @ upstream)
     np.testing.assert_array_equal(to_x, (upstream @ kernel.T).astype(jnp.bfloat16))
 
@@ -74,24 +82,6 @@ def test_padding_changes_nothing():
     trainer = support.make_trainer(CONFIG)
     padded = pad_rows({name: np.pad(x, ((0, 0), (0, 9))) for name, x in BATCH.items()}, 8)
     assert_close(*(support.loss_and_gradients(trainer, weights(), batch) for batch in (padded, BATCH)))
-
-
-def test_attention_gradients_equal_autodiff_with_dropout_and_a_mask():
-    random = np.random.default_rng(0)
-    query, key, value, upstream = random.standard_normal((4, 2, 11, 3, 8), np.float32)
-    bias, segments = random.standard_normal((3, 11, 11), np.float32), random.integers(1, 3, (2, 11))
-    mask, dropout = attention.same_segment(segments, segments), Dropout(0.3, jnp.asarray(row_keys(0, 0, 2)))
-
-    def plain(query, key, value, bias):
-        scores = jnp.where(mask, jnp.einsum("bqhd,bkhd->bhqk", query, key) + bias, -jnp.inf)
-        return jnp.einsum("bhqk,bkhd->bqhd", dropout(jax.nn.softmax(scores)), value)
-
-    def results(function):
-        output, backward = jax.vjp(function, query, key, value, bias)
-        return output, *backward(upstream)
-
-    for actual, expected in zip(results(lambda *x: attention.attend(*x, mask, dropout)), results(plain), strict=True):
-        assert support.relative_error(actual, expected) < 1e-5
 
 
 def test_dropout_has_its_rate_and_independent_masks():
@@ -123,40 +113,13 @@ def test_dropout_is_applied_as_often_as_in_transformers(random_byt5):
     assert logits.var(axis=0).mean() == pytest.approx(expected.var(axis=0).mean(), rel=0.03)
 
 
-def test_the_check_of_fused_attention_notices_a_missing_bias_gradient():
-    trainer, fused = support.make_trainer(CONFIG), functools.partial(attention.attend_fused, implementation="xla")
-    assert attention_error(fused, trainer, 64) < 0.02
-    assert attention_error(lambda q, k, v, bias: fused(q, k, v, jax.lax.stop_gradient(bias)), trainer, 64) > 0.9
-
-
-def test_fused_attention_never_replaces_dropout_or_a_mask(monkeypatch):
-    calls = []
-    monkeypatch.setattr(t5, "attend_fused", lambda *x: calls.append(1) or attention.attend_fused(*x, "xla"))
-    full = {name: x[:1] for name, x in BATCH.items() if "segment" not in name}
-
-    def run(batch, rate, fused):
-        trainer = support.make_trainer(CONFIG, dropout_rate=rate, compute=Compute(fused_attention=fused))
-        return support.loss_and_gradients(trainer, weights(), batch)
-
-    run(full, 0.1, True), run(BATCH, 0.0, True)
-    assert not calls
-    assert_close(run(full, 0.0, True), run(full, 0.0, False))
-    assert calls
-
-
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-def test_cudnn_attention_agrees_at_full_size():
-    config = dataclasses.replace(CONFIG, num_heads=16, head_dim=64)
-    trainer = support.make_trainer(config, compute=Compute(dtype="bfloat16"))
-    assert fused_attention_agrees(trainer, support.padded_batch(rows=1, inputs=1024))
-
-
 def fit(gigabytes):
     settings = load_settings(["demo.gin"], [f"DEVICE_MEMORY_GB = {gigabytes}"])
     return fit_trainer(Network(CONFIG), TextToText(), settings, support.padded_batch(rows=16))
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU's fixed workspace outweighs this tiny model")
+@pytest.mark.system
 def test_a_smaller_device_gets_more_microbatches():
     roomy = fit(10)
     limit = step_bytes(roomy, support.padded_batch(rows=16)) / 3
@@ -178,4 +141,6 @@ def test_the_step_lowers_for_accelerators(platform):
         line for line in traced.lower(lowering_platforms=(platform,)).as_text().splitlines() if "dot_general" in line
     ]
     assert products
-    assert all(line.count("xbf16>") == 2 for line in products)
+    operands, results = zip(*(line.split(" -> ") for line in products), strict=True)
+    assert all(line.count("xbf16>") == 2 for line in operands)
+    assert any("xbf16>" in line for line in results)

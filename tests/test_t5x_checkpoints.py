@@ -16,7 +16,7 @@ from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.models.network import Network
 from tests import support
 
-pytestmark = support.needs_oracle
+pytestmark = [pytest.mark.system, support.needs_oracle]
 
 LEGACY = support.ORACLE / "legacy/checkpoint_5"
 
@@ -101,3 +101,25 @@ def test_specs_as_in_googles_files_and_a_lost_chunk(t5x):
     support.assert_same_weights(copy, LEGACY)
     (folder / "2.0").unlink()
     assert "is damaged" in t5x("export copy out", fails=True)
+
+
+def test_factored_moments_are_inline_as_t5x_needs(t5x, tmp_path):
+    model = support.write_random_t5(tmp_path / "model", d_model=128, d_ff=136, num_layers=1, num_decoder_layers=1)
+    t5x("export --format t5x", model, "out")
+    index = serialization.msgpack_restore((tmp_path / "out/checkpoint_0/checkpoint").read_bytes())["optimizer"]
+    state = index["state"]["param_states"]["encoder"]["layers_0"]["mlp"]["wo"]["kernel"]
+    assert {state["v_row"].shape, state["v_col"].shape} == {(128,), (136,)}
+    support.assert_same_weights("out", model)
+
+
+def test_a_model_that_t5xs_format_would_change_is_refused(t5x, tmp_path):
+    model = support.write_random_t5(tmp_path / "model", feed_forward_proj="gated-silu")
+    assert "cannot hold the activation" in t5x("export --format t5x", model, "out", fails=True)
+
+
+@pytest.mark.parametrize("name", ["mesh", "mesh/model.ckpt-1000000"])
+def test_a_mesh_tensorflow_checkpoint_is_named(name, t5x, tmp_path):
+    (tmp_path / "mesh").mkdir()
+    (tmp_path / "mesh/checkpoint").write_text('model_checkpoint_path: "model.ckpt-1000000"')
+    (tmp_path / "mesh/model.ckpt-1000000.index").touch()
+    assert "Mesh TensorFlow" in t5x("export", name, "out", fails=True)

@@ -12,12 +12,14 @@ import torch
 from flax import serialization
 
 from nguni_jax.checkpoints.loading import open_model
-from nguni_jax.gin_files import load_settings
-from nguni_jax.training.job import plan_job
+from nguni_jax.config.gin_files import load_settings, read_gin
+from nguni_jax.jobs.job import plan_job
 from nguni_jax.training.objectives import _cross_entropy
 from nguni_jax.training.optimizers import learning_rate
 from tests import support
 from tests.t5_support import PHRASES
+
+pytestmark = pytest.mark.system
 
 MODULE = """
 import functools, json, pathlib
@@ -163,7 +165,7 @@ def test_train_resume_evaluate_and_infer(project, t5x, monkeypatch):
 
 @pytest.mark.parametrize("form", ["legacy", "orbax"])
 def test_training_on_from_the_oracles_checkpoint_gives_its_losses(form, project, t5x, monkeypatch):
-    from nguni_jax.tasks.batches import SeqioBatches
+    from nguni_jax.compat.seqio.seqio_batches import SeqioBatches
 
     oracle = np.load(support.ORACLE / "oracle.npz")
     batch = {x.removeprefix("packed/"): oracle[x] for x in oracle if x.startswith("packed/") and "positions" not in x}
@@ -241,6 +243,10 @@ def test_our_preset_trains_on_a_registered_task_in_a_fresh_process(project):
         ("--gin.MIXTURE_OR_TASK_NAME=mien", "Did you mean mine?"),
         ("--gin.MIXTURE_OR_TASK_NAME=broken", "Reading the train split of broken failed with KeyError"),
         ("--gin.MIXTURE_OR_TASK_MODULE=absent", "Importing absent failed"),
+        ("--gin.VALIDATION_SPLIT=dev", "none of the tasks that it is for has such a split"),
+        ("--gin.DROP_TEST_OVERLAP=True", "mine reads its own text"),
+        ("--gin.network.T5Config.emb_dim=64", "emb_dim differ"),
+        ("--gin.WARMUP_STEPS=100", "WARMUP_STEPS = 100 would have no effect"),
         ("--gin.TRAIN_STEPS=20", "includes the initial checkpoint's 1,000,000"),
     ],
 )
@@ -265,6 +271,34 @@ def test_pretrainings_defaults():
     )
     assert x.architecture["num_encoder_layers"] == 36
     assert [learning_rate(x, 0, 9, first) for first in (0, 10_000, 1_000_000)] == pytest.approx([0.01, 0.01, 0.001])
+
+
+def test_an_edited_copy_of_t5xs_file_is_honoured_or_refused(t5x):
+    copy = Path("t5x/configs/runs/finetune.gin")
+    copy.parent.mkdir(parents=True)
+    copy.write_text(
+        "BATCH_SIZE = 2\nMIXTURE_OR_TASK_SPLIT = 'test'\nutils.DatasetConfig.split = %MIXTURE_OR_TASK_SPLIT\n"
+        "train/utils.DatasetConfig.batch_size = %BATCH_SIZE\nutils.SaveCheckpointConfig.period = 7\n"
+        "train_script.train.infer_eval_dataset_cfg = @infer_eval/utils.DatasetConfig()\n"
+    )
+    files = ["demo.gin", str(copy)]
+    settings = load_settings(files)
+    assert (settings.batch_size, settings.save_period, settings.use_seqio) == (2, 7, True)
+    flagged = read_gin(files, ["SAVE_PERIOD = 9", "INFERENCE_EVAL_SPLIT = None", "SPLIT = 'validation'"])
+    assert (flagged.settings().save_period, flagged.settings().inference_eval_split) == (9, None)
+    assert flagged.inference_settings().split == "validation"
+    copy.write_text("trainer.Trainer.weight_metrics_computer = @trainer.WeightMetricsComputer()\n")
+    assert "weight_metrics_computer is not supported" in t5x(f"train --gin_file=demo.gin --gin_file={copy}", fails=True)
+
+
+def test_a_flag_wins_over_a_files_binding_and_a_files_macro_does_not(tmp_path):
+    (tmp_path / "mine.gin").write_text(
+        "include 'demo.gin'\ntrain/utils.DatasetConfig.batch_size = 4\nBATCH_SIZE = 8\n"
+        "utils.RestoreCheckpointConfig.path = 'first'\n"
+    )
+    files = [str(tmp_path / "mine.gin")]
+    assert [load_settings(files, flags).batch_size for flags in ([], ["BATCH_SIZE = 2"])] == [4, 2]
+    assert read_gin(files, ["CHECKPOINT_PATH = 'second'"]).inference_settings().model() == "second"
 
 
 def test_label_smoothing_is_the_divergence_from_the_smoothed_labels():

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from nguni_jax.checkpoints import t5x_layout
+from nguni_jax.compat.t5x import t5x_layout
+from nguni_jax.models.lazy import LazyWeight
 from nguni_jax.models.network import Network
-from nguni_jax.models.t5 import T5Config
+from nguni_jax.models.t5.config import T5Config
 from tests import support
 
 pytestmark = support.needs_oracle
@@ -25,9 +26,11 @@ def batch(oracle):
 
 def under_our_names(oracle, tree):
     tensors = {
-        f"target/{x.removeprefix(tree + '/')}": lambda x=x: oracle[x] for x in oracle if x.startswith(f"{tree}/")
+        f"target/{name.removeprefix(tree + '/')}": LazyWeight(x.shape, x.__getitem__)
+        for name, x in oracle.items()
+        if name.startswith(f"{tree}/")
     }
-    return dict(t5x_layout.import_weights(CONFIG, tensors))
+    return {name: np.array(x) for name, x in t5x_layout.import_weights(CONFIG, tensors)}
 
 
 def test_logits(oracle, batch):

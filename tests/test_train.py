@@ -13,6 +13,8 @@ import pytest
 from tests import support
 from tests.support import SHORT_RUN
 
+pytestmark = pytest.mark.system
+
 
 @support.needs_data
 def test_the_papers_recipe_on_real_text(t5x, tmp_path):
@@ -116,6 +118,21 @@ def test_epochs_and_retention(t5x):
     )
     steps = sorted(int(path.name.removeprefix("checkpoint_")) for path in Path("runs/demo").glob("checkpoint*"))
     assert steps == [3, 6, 8, 9]  # The sample holds 40 examples, and a step takes 16.
+
+
+def test_the_presets_warm_up_shrinks_with_a_short_run_and_stays_when_it_is_extended(t5x, random_byt5):
+    run = (
+        f"train --gin_file=nguni_byt5.gin --gin.INITIAL_CHECKPOINT_PATH={random_byt5} --gin.BATCH_SIZE=2 "
+        "--gin.MIXTURE_OR_TASK_NAME=demo_span_corruption_xh --gin.EVAL_PERIOD=0"
+    )
+    lengths = "--gin.TASK_FEATURE_LENGTHS={'inputs': 64, 'targets': 16}"
+    assert "ends inside" not in t5x(run, lengths, "--gin.TRAIN_STEPS=4")
+    t5x(run, lengths, "--gin.TRAIN_STEPS=6")
+    rates = [record["learning_rate"] for record in support.json_lines("runs/nguni_byt5/metrics.jsonl")]
+    assert rates == pytest.approx([0, 5e-5, 1e-4, 5e-5, 5e-5, 2.5e-5])
+    assert "WARMUP_STEPS = 2\n" in Path("runs/nguni_byt5/config.gin").read_text()
+    t5x(run, lengths, "--gin.TRAIN_STEPS=2", "--gin.WARMUP_STEPS=100", "--gin.MODEL_DIR=chosen")
+    assert support.json_lines("chosen/metrics.jsonl")[1]["learning_rate"] == pytest.approx(1e-6)
 
 
 def test_a_suspicious_first_loss_is_reported_and_the_noise_scheme_is_inherited(t5x, random_byt5):

@@ -8,13 +8,15 @@ from transformers.models.t5.modeling_t5 import T5Attention
 
 from nguni_jax.checkpoints.layouts import export_weights
 from nguni_jax.checkpoints.loading import open_model
-from nguni_jax.models.t5 import T5Config, position_buckets
-from nguni_jax.settings import Recipe
+from nguni_jax.config.settings import Settings
+from nguni_jax.models.t5.config import T5Config
+from nguni_jax.models.t5.position_bias import position_buckets
 from nguni_jax.training.optimizers import learning_rate
 from tests import support
 
 
 @pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small", "random ByT5"])
+@pytest.mark.system
 def test_logits_loss_and_gradients(name, random_byt5):
     name = str(random_byt5) if name == "random ByT5" else support.hub_model(name)
     ours, theirs = open_model(name), support.torch_model(name)
@@ -73,7 +75,7 @@ def test_training_follows_the_trainers_optimizer(optimizer, decay, random_byt5):
     schedule = transformers.get_linear_schedule_with_warmup(reference, 3, steps)
 
     for step in range(steps):
-        rate = learning_rate(Recipe.model_construct(**settings), step, steps)
+        rate = learning_rate(Settings.model_construct(**settings), step, steps)
         assert rate == pytest.approx(schedule.get_last_lr()[0])
         state, metrics = trainer.step(state, trainer.put(batch, 0, step), rate)
         expected = support.torch_forward(theirs, batch).loss

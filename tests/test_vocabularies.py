@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nguni_jax.checkpoints.loading import open_model
-from nguni_jax.data.noise import noise_scheme
-from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary
+from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary, TokenizerFile
+from nguni_jax.models.t5.noise_schemes import noise_scheme
 from tests import support
 
 BYTES = ByteVocabulary()
@@ -51,10 +51,10 @@ def test_t5_sentinels_count_down_from_the_top(pieces):
 
 
 def test_mt5_sentinels_are_pieces_and_not_added_tokens(pieces):
-    spec = json.loads(pieces.tokenizer_json)
+    spec = json.loads(pieces.file.text)
     spec["added_tokens"] = spec["added_tokens"][:3]
     for piece in spec["model"]["vocab"][32000:]:
         piece[0] = f"▁{piece[0]}"
-    vocabulary = PieceVocabulary(json.dumps(spec))
+    vocabulary = PieceVocabulary(TokenizerFile(json.dumps(spec)), pieces.special)
     assert vocabulary.extra_ids == range(32099, 31999, -1)
     assert vocabulary.encode(CONTROL).max() < 32000

@@ -4,11 +4,9 @@ import json
 import string
 from pathlib import Path
 
-import numpy as np
-
 from tests.support import ROOT
 
-SENTENCES = (ROOT / "tasks/model_written_sample/xh.txt").read_text().splitlines()
+SENTENCES = (ROOT / "nguni_jax/catalogue/model_written_sample/xh.txt").read_text().splitlines()
 TASKS = """
 ner/Task.kind = 'tagging'
 ner/Task.train = 'train.conll'
@@ -65,17 +63,3 @@ def torch_model(name, head, **options):
 
     kind = {"masked_lm": "MaskedLM", "tagging": "TokenClassification", "classification": "SequenceClassification"}[head]
     return getattr(transformers, f"AutoModelFor{kind}").from_pretrained(str(name), **options).eval()
-
-
-def torch_inputs(tokenizer, texts, labels, *, tagging):
-    """One example to a padded row, with each word's label on its first piece."""
-    import torch
-
-    split = [text.split() for text in texts] if tagging else texts
-    inputs = tokenizer(split, is_split_into_words=tagging, padding=True, return_tensors="pt")
-    if not tagging:
-        return {**inputs, "labels": torch.tensor([label for (label,) in labels])}
-    targets = np.full(inputs.input_ids.shape, -100)
-    for row, tags in enumerate(labels):
-        targets[row, [inputs.word_ids(row).index(word) for word in range(len(tags))]] = tags
-    return {**inputs, "labels": torch.tensor(targets)}

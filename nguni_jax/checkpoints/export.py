@@ -1,8 +1,8 @@
-"""Writes a folder that Transformers 4 and 5 load, and uploads it when asked."""
+"""Writes a folder that Transformers 4 and 5 load."""
 
+import contextlib
 import dataclasses
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,42 +11,53 @@ import numpy as np
 import safetensors.numpy
 
 from nguni_jax.checkpoints import layouts, manifest
-from nguni_jax.checkpoints.hugging_face import NOISE_KEY
+from nguni_jax.checkpoints.generation_config import token_ids
+from nguni_jax.checkpoints.json_files import write_json
 from nguni_jax.checkpoints.model_card import model_card
-from nguni_jax.checkpoints.stored import RunRecord, StoredModel
-from nguni_jax.data.vocabularies import EOS_ID, PAD_ID, PieceVocabulary
-from nguni_jax.errors import UserError, first_line
-from nguni_jax.models.t5 import T5Config
-from nguni_jax.settings import DEFAULT_BEAMS
-from nguni_jax.storage import replacing_folder, sha256
+from nguni_jax.checkpoints.pins import is_pinned
+from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.checkpoints.tokenizer_files import write_vocabulary
+from nguni_jax.checkpoints.transformers_folder import NOISE_KEY
+from nguni_jax.config.settings import DEFAULT_BEAMS
+from nguni_jax.platform.errors import UserError, first_line
+from nguni_jax.platform.storage import replacing_folder, sha256
 
 _MAX_SHARD_BYTES = 5 * 10**9
 
 
 def export(model: StoredModel, folder: Path, title: str | None = None, results: Sequence[str] = ()) -> None:
-    """Creates `folder` whole, or replaces it if it is an export of ours that nobody has touched."""
-    _require_replaceable(folder)
-    folder = folder.resolve()
-    history = [_without_paths(run) for run in model.history]
-    noise = {NOISE_KEY: dataclasses.asdict(model.noise)} if model.noise else {}
-    is_t5 = isinstance(model.config, T5Config)
-    tokens = {"decoder_start_token_id": PAD_ID, "pad_token_id": PAD_ID, "eos_token_id": EOS_ID} if is_t5 else {}
-    tensors = layouts.export_weights(model.config, model.read_weights())
-    with replacing_folder(folder) as partial:
+    """Writes the whole model, with any LoRA merged into it."""
+    config, their_format = model.config, layouts.format_of(model.config)
+    with exporting(model, folder) as partial:
+        tensors = layouts.export_weights(config, model.read_weights()) | their_format.constant_tensors(config)
         _write_weights(tensors, partial)
-        _write_tokenizer(model, partial)
-        _write_json(
-            layouts.layout_of(model.config).export_config(model.config) | tokens | noise, partial / "config.json"
-        )
-        if is_t5:
-            # Transformers counts the start token, and its default of 20 would stop ByT5 after 19 bytes.
-            search = {"max_length": model.text_lengths["targets"] + 1} | (
-                {"num_beams": DEFAULT_BEAMS} if model.task else {}
-            )
-            _write_json(tokens | search, partial / "generation_config.json")
-        (partial / "README.md").write_text(model_card(model, title or folder.name, history, results), encoding="utf-8")
+        their_config = their_format.export_config(config, model.vocabulary.special)
+        if config.head == "generation":
+            ids = token_ids(model.vocabulary, model.generation)
+            their_config |= ids
+            write_json(ids | generation_settings(model), partial / "generation_config.json")
+        noise = {NOISE_KEY: dataclasses.asdict(model.noise)} if model.noise else {}
+        write_json(their_config | noise, partial / "config.json")
+        card = model_card(model, title or folder.resolve().name, results)
+        (partial / "README.md").write_text(card, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def exporting(model: StoredModel, folder: Path, adapter: manifest.AdapterFacts | None = None) -> Iterator[Path]:
+    """Yields a folder to fill, and adds the tokenizer and the manifest.
+
+    It creates `folder` whole, or replaces it if it is an export of ours that nobody has touched.
+    """
+    _require_replaceable(folder)
+    folder, config = folder.resolve(), model.config
+    input_length = model.text_lengths["inputs"] if model.task and config.head == "generation" else config.input_length
+    with replacing_folder(folder) as partial:
+        yield partial
+        write_vocabulary(model.vocabulary, config, input_length, partial)
         files = {path.name: sha256(path) for path in sorted(partial.iterdir())}
-        _write_json(manifest.Manifest(history=history, files=files).model_dump(mode="json"), partial / manifest.NAME)
+        history = [run.without_paths() for run in model.history]
+        record = manifest.Manifest(history=history, adapter=adapter, files=files)
+        write_json(record.model_dump(mode="json"), partial / manifest.NAME)
         _require_replaceable(folder)  # Writing a large model leaves time for the folder to change.
 
 
@@ -57,6 +68,8 @@ def _require_replaceable(folder: Path) -> None:
         raise UserError(f"{folder} is a file. Name a new folder.")
     if folder.resolve() == Path.cwd():
         raise UserError("An export replaces its folder, so it cannot go into the current one. Name a new folder.")
+    if is_pinned(folder):
+        raise UserError(f"{folder} is the base of a model that was trained by LoRA. Name a new folder.")
     earlier = manifest.read(folder)
     for path in sorted(folder.iterdir()):
         if earlier is None:
@@ -65,13 +78,20 @@ def _require_replaceable(folder: Path) -> None:
             raise UserError(f"{path} was added or changed after the last export. Move it, or name a new folder.")
 
 
-def _without_paths(run: RunRecord) -> RunRecord:
-    recipe = {name: value for name, value in run.recipe.items() if name != "INITIAL_CHECKPOINT_PATH"}
-    return run.model_copy(update={"recipe": recipe})
+def generation_settings(model: StoredModel) -> dict[str, Any]:
+    """Gives the model's own settings, and our defaults where Transformers' would give other text."""
+    own = {name: value for name, value in model.generation.items() if name != "max_new_tokens"}
+    beams = {"num_beams": DEFAULT_BEAMS} if model.task and not own.get("do_sample") else {}
+    # Transformers counts the start token, and its default of 20 would stop a model of bytes after 19.
+    return beams | own | {"max_length": model.text_lengths["targets"] + 1}
 
 
-def _write_json(value: Any, path: Path) -> None:
-    path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+def save_tensors(tensors: dict[str, np.ndarray], path: Path) -> None:
+    try:
+        safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+    except safetensors.SafetensorError as error:
+        raise OSError(first_line(error)) from error
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors ignores the umask.
 
 
 def _write_weights(tensors: dict[str, np.ndarray], folder: Path) -> None:
@@ -82,48 +102,7 @@ def _write_weights(tensors: dict[str, np.ndarray], folder: Path) -> None:
         max_shard_size=_MAX_SHARD_BYTES,
     )
     for file, names in split.filename_to_tensors.items():
-        try:
-            safetensors.numpy.save_file({name: tensors[name] for name in names}, folder / file, {"format": "pt"})
-        except safetensors.SafetensorError as error:
-            raise OSError(first_line(error)) from error
-        (folder / file).chmod(folder.stat().st_mode & 0o666)  # safetensors ignores the umask.
+        save_tensors({name: tensors[name] for name in names}, folder / file)
     if split.is_sharded:
         index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
-        _write_json(index, folder / "model.safetensors.index.json")
-
-
-def _write_tokenizer(model: StoredModel, folder: Path) -> None:
-    """By hand, because Transformers 4 cannot read the tokenizer_config.json that version 5 saves."""
-    vocabulary, config = model.vocabulary, model.config
-    settings: dict[str, Any] = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
-    if isinstance(config, T5Config) and model.task:
-        settings["model_max_length"] = model.text_lengths["inputs"]
-    if isinstance(vocabulary, PieceVocabulary):
-        (folder / "tokenizer.json").write_text(vocabulary.tokenizer_json, encoding="utf-8")
-    if not isinstance(config, T5Config):
-        settings |= {"tokenizer_class": "XLMRobertaTokenizer", "model_max_length": config.input_length}
-    elif isinstance(vocabulary, PieceVocabulary):
-        added = json.loads(vocabulary.tokenizer_json)["added_tokens"]
-        settings |= {
-            "tokenizer_class": "T5Tokenizer",
-            "extra_ids": sum(x["content"].startswith("<extra_id_") for x in added),
-        }
-    else:
-        settings |= {"tokenizer_class": "ByT5Tokenizer", "extra_ids": len(vocabulary.extra_ids)}
-    _write_json(settings, folder / "tokenizer_config.json")
-
-
-def upload(folder: Path, repository: str, *, public: bool) -> str:
-    """Commits an export to the hub, and returns its address. A new repository is private unless `public`."""
-    hub = huggingface_hub.HfApi()
-    try:
-        address = hub.create_repo(repository, private=not public, exist_ok=True)
-        # Shards of an earlier upload would otherwise stay, and a stale whole file would be preferred to new ones.
-        stale = ["model*.safetensors", "model.safetensors.index.json"]
-        hub.upload_folder(repo_id=address.repo_id, folder_path=folder, delete_patterns=stale)
-    except Exception as error:  # The hub client passes on its HTTP library's errors.
-        raise UserError(
-            f"The export is in {folder}, but uploading it to {repository} failed ({first_line(error)}). "
-            "Check the name, and log in with `hf auth login`."
-        ) from error
-    return str(address)
+        write_json(index, folder / "model.safetensors.index.json")

@@ -5,16 +5,27 @@ from pathlib import Path
 
 import pydantic
 
-from nguni_jax.checkpoints.stored import RunRecord
-from nguni_jax.errors import UserError, first_line, require_format
+from nguni_jax.checkpoints.history import RunRecord
+from nguni_jax.models.interfaces import Head
+from nguni_jax.platform.errors import UserError, first_line, require_format
 
 NAME = "nguni_jax.json"
 FORMAT_VERSION = 1
 
 
+class AdapterFacts(pydantic.BaseModel):
+    """What an export for PEFT must say of itself, and PEFT's own files cannot."""
+
+    base_digest: str
+    head: Head
+    labels: list[str]
+    input_length: int | None
+
+
 class Manifest(pydantic.BaseModel):
     format_version: int = FORMAT_VERSION
     history: list[RunRecord]
+    adapter: AdapterFacts | None = None
     files: dict[str, str]
     """The SHA-256 of every other file written."""
 

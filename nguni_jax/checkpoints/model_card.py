@@ -5,18 +5,21 @@ from collections.abc import Sequence
 
 import huggingface_hub
 
-from nguni_jax.checkpoints.stored import RunRecord, StoredModel, TaskRecord
-from nguni_jax.data.vocabularies import ByteVocabulary
-from nguni_jax.markup import markdown, markdown_table
-from nguni_jax.models.xlmr import XlmrConfig
-from nguni_jax.settings import T5xRecipe
+from nguni_jax.checkpoints.history import RunRecord, TaskRecord
+from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.config import screening, usage
+from nguni_jax.config.settings import Settings, T5xSettings, recipe_defaults
+from nguni_jax.models import architectures
+from nguni_jax.models.interfaces import Head
+from nguni_jax.platform.markup import markdown, markdown_table
 
 _PAPER = (
     "Meyer, Song, Chakrabarty, Buys, Dabre and Tanaka, *NGLUEni: Benchmarking and Adapting Pretrained Language "
     "Models for Nguni Languages*, LREC-COLING 2024"
 )
-_T5X_DEFAULTS = list(T5xRecipe.defaults().items())
-_XLMR_USES = {
+_T5X_DEFAULTS = list(recipe_defaults(T5xSettings).items())
+AUTO_CLASSES: dict[Head, tuple[str, str | None]] = {
+    "generation": ("AutoModelForSeq2SeqLM", None),
     "none": ("AutoModel", "feature-extraction"),
     "masked_lm": ("AutoModelForMaskedLM", "fill-mask"),
     "tagging": ("AutoModelForTokenClassification", "token-classification"),
@@ -50,15 +53,34 @@ def _describe_texts(run: RunRecord) -> list[str]:
 def _describe_task(task: TaskRecord, validation_step: int | None) -> list[str]:
     facts = {"Data": task.title, "Licence": task.licence, "Citation": task.citation, "Labels": ", ".join(task.labels)}
     facts["Each input begins with"] = " or ".join(f'"{prefix}"' for prefix in task.prefixes if prefix)
-    facts["Training examples"] = f"{task.examples:,}" * bool(task.examples)
+    facts["Training examples"] = f"{task.examples:,}" if task.examples else ""
     facts |= {f"Validation {name} at step {validation_step}": f"{value:.2f}" for name, value in task.validation.items()}
     return [
         markdown_table(["Task", task.name], (fact for fact in facts.items() if fact[1])),
-        *["**This model collapsed: it gives one answer to everything.**"] * task.collapsed,
+        *(["**This model collapsed: it gives one answer to everything.**"] if task.collapsed else []),
     ]
 
 
-def _describe_run(run: RunRecord) -> list[str]:
+def _describe_screening(run: RunRecord) -> list[str]:
+    if run.dropped_overlap_with or run.unchecked:
+        sentences = screening.describe(run.dropped_overlap_with, run.unchecked, "was kept out of the corpus")
+        return list(map(markdown, sentences))
+    return ["The corpus was not checked for test text, and may hold some."] if run.texts else []
+
+
+def _settings_that_applied(run: RunRecord, model: StoredModel) -> dict[str, object]:
+    settings = usage.that_apply(Settings, usage.Run(run.kind, run.recipe)) | {"DTYPE": ", then ".join(run.dtypes)}
+    if not (run.dropped_overlap_with or run.unchecked or run.texts):
+        settings["DROP_TEST_OVERLAP"] = None
+    if run.validation_step is None:
+        settings["EARLY_STOPPING_PATIENCE"] = None
+    lengths = run.recipe["TASK_FEATURE_LENGTHS"]
+    if run.kind in ("masked LM", "tagging or classification"):
+        settings["TASK_FEATURE_LENGTHS"] = {"inputs": min(lengths["inputs"], model.config.usable_length)}
+    return {name: value for name, value in settings.items() if value is not None and (name, value) not in _T5X_DEFAULTS}
+
+
+def _describe_run(run: RunRecord, model: StoredModel) -> list[str]:
     start = markdown(run.base_model) if run.base_model else "random weights"
     if run.base_revision:
         start += f" (commit {run.base_revision[:12]})"
@@ -71,32 +93,51 @@ def _describe_run(run: RunRecord) -> list[str]:
     )
     if stopping := run.early_stopping:
         extensions += (
-            f" The lowest validation loss{' so far' * (not run.is_finished)}, {stopping.best_loss:.3f}, was at step "
+            f" The lowest validation loss{'' if run.is_finished else ' so far'}, {stopping.best_loss:.3f}, was at step "
             f"{stopping.best_step:,}."
         )
     method = "fine-tuning" if run.task else "span corruption" if run.noise else "masked LM"
-    resolved = {"DTYPE": ", then ".join(run.dtypes), "DROP_TEST_OVERLAP": ", ".join(run.dropped_overlap_with) or None}
     return [
         f"## Training from {start}",
         f"{steps} of {method}, with {markdown(run.software)}.{extensions}",
         *(_describe_task(run.task, run.validation_step) if run.task else _describe_texts(run)),
-        markdown_table(
-            ["Setting", "Value"],
-            (item for item in (run.recipe | resolved).items() if item[1] is not None and item not in _T5X_DEFAULTS),
-        ),
+        *_describe_screening(run),
+        markdown_table(["Setting", "Value"], _settings_that_applied(run, model).items()),
     ]
 
 
-def model_card(model: StoredModel, title: str, history: Sequence[RunRecord], results: Sequence[str]) -> str:
-    if isinstance(model.config, XlmrConfig):
-        family, (auto_class, pipeline) = "XLM-R", _XLMR_USES[model.config.head]
+def _loading_code(model: StoredModel, title: str, is_adapter: bool) -> str:
+    auto_class, _ = AUTO_CLASSES[model.config.head]
+    lines = [
+        f"from transformers import {auto_class}, AutoTokenizer",
+        "",
+        f"tokenizer = AutoTokenizer.from_pretrained({title!r})",
+    ]
+    if is_adapter:
+        labels = dict(enumerate(model.config.labels))
+        head = f", id2label={labels!r}, ignore_mismatched_sizes=True" if labels else ""
+        lines = [
+            "from peft import PeftConfig, PeftModel",
+            *lines,
+            f"config = PeftConfig.from_pretrained({title!r})",
+            f"base = {auto_class}.from_pretrained(config.base_model_name_or_path, revision=config.revision{head})",
+            f"model = PeftModel.from_pretrained(base, {title!r})",
+        ]
     else:
-        family = "ByT5" if isinstance(model.vocabulary, ByteVocabulary) else "T5"
-        auto_class, pipeline = "AutoModelForSeq2SeqLM", None
+        lines.append(f"model = {auto_class}.from_pretrained({title!r})")
+    code = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])  # Labels are the user's text.
+    return f"{fence}python\n{code}\n{fence}"
+
+
+def model_card(model: StoredModel, title: str, results: Sequence[str], *, is_adapter: bool = False) -> str:
+    history = [run.without_paths() for run in model.history]
+    family = architectures.of(model.config).transformers.title(model.vocabulary)
+    _, pipeline = AUTO_CLASSES[model.config.head]
     languages = sorted({code for run in history for code in run.texts if re.fullmatch("[a-z]{2,3}", code)})
     base, revision = (history[0].base_model, history[0].base_revision) if history else (model.name, model.revision)
     front_matter = huggingface_hub.ModelCardData(
-        library_name="transformers",
+        library_name="peft" if is_adapter else "transformers",
         pipeline_tag=pipeline,
         language=languages or None,
         base_model=base if revision else None,  # The hub accepts only its own ids here.
@@ -108,23 +149,19 @@ def model_card(model: StoredModel, title: str, history: Sequence[RunRecord], res
         summary = f"{family}, fine-tuned on {markdown(task.name)} by the method of {_PAPER}."
     else:
         summary = f"{family}, trained on unlabelled text by the method of {_PAPER}. Fine-tune it for your task."
+    remarks = []
+    if model.config.head == "tagging":
+        remarks.append("A word's tag is that of its first piece. Other pieces were not trained.")
+    if model.step and history and history[-1].early_stopping:
+        remarks.append(f"These are the weights of step {model.step:,}.")
     parts = [
         f"---\n{front_matter.to_yaml()}\n---",
         f"# {markdown(title)}",
         summary,
-        f"```python\nfrom transformers import {auto_class}, AutoTokenizer\n\n"
-        f"tokenizer = AutoTokenizer.from_pretrained({title!r})\n"
-        f"model = {auto_class}.from_pretrained({title!r})\n```",
-        *(
-            ["A word's tag is that of its first piece. Other pieces were not trained."]
-            * (pipeline == "token-classification")
-        ),
-        *(
-            [f"These are the weights of step {model.step:,}."]
-            * bool(model.step and history and history[-1].early_stopping)
-        ),
+        _loading_code(model, title, is_adapter),
+        *remarks,
         *(["## Results", *results] if results else ()),
-        *(part for run in history for part in _describe_run(run)),
+        *(part for run in history for part in _describe_run(run, model)),
         "## Licence",
         "The terms of the base model and of the training data apply. The exporter has set no licence of its own.",
     ]

@@ -4,12 +4,11 @@ import argparse
 from typing import TYPE_CHECKING
 
 from nguni_jax.cli import gin_flags, launching
-from nguni_jax.cli.score import show_result
 
 if TYPE_CHECKING:
+    from nguni_jax.config.inference_settings import InferenceSettings
     from nguni_jax.data.task import Task
-    from nguni_jax.inference.model import Model
-    from nguni_jax.settings import InferenceSettings
+    from nguni_jax.inference.trained_model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from nguni_jax import registry
-    from nguni_jax.inference.loading import load_for_command
+    from nguni_jax.config import registry
+    from nguni_jax.inference.model_kinds import load_for_command
 
     settings = gin_flags.configuration(arguments).inference_settings()
     settings.output_dir("eval")
@@ -32,22 +31,34 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _evaluate_in_seqio(model: "Model", settings: "InferenceSettings") -> None:
-    from nguni_jax.tasks.evaluating import evaluate
+    from nguni_jax.compat.seqio.evaluating import evaluate
 
     evaluate(model, settings)
 
 
 def _evaluate(model: "Model", tasks: list["Task"], settings: "InferenceSettings") -> None:
-    from nguni_jax import console
     from nguni_jax.inference.evaluation import evaluate
     from nguni_jax.inference.outputs import append_record
+    from nguni_jax.inference.training_data import fine_tuned_on
+    from nguni_jax.metrics.display import show_result
+    from nguni_jax.metrics.scoring import find_leaks
+    from nguni_jax.platform import console
 
     folder = settings.output_dir("eval") / "inference_eval"
     for task in tasks:
         model.require_suits(task)
+        task.fetch_on_first_use(settings.split)
+    leaks = {}
+    if trained_on := fine_tuned_on(model, settings.own_tasks):
+        test_sets = (list(task.examples(settings.split)) for task in tasks)
+        leaks = dict(zip(tasks, find_leaks(trained_on, test_sets), strict=True))
+    else:
+        console.say(
+            f"There are no scores for examples not in train, since {model.name}'s training data is not at hand."
+        )
     for task in tasks:
         path = folder / f"{settings.file_stem(task.name)}-{model.step:06}.jsonl"
-        evaluation = evaluate(model, task, settings.split, path)
+        evaluation = evaluate(model, task, settings.split, path, leaks.get(task))
         details = evaluation.result.as_json()
         record = {"step": model.step, "model": settings.model(), "split": settings.split, **details.pop("scores")}
         append_record(record | details | evaluation.circumstances, folder / f"{task.name}-metrics.jsonl")

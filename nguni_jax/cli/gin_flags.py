@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nguni_jax.gin_files import Configuration
-    from nguni_jax.settings import Settings
+    from nguni_jax.config.gin_files import Configuration
+    from nguni_jax.config.settings import Settings
 
 _TEXT_MACROS = (
     "MODEL_DIR",
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser, needs_file: bool = False) -> 
         default=[],
         required=needs_file,
         metavar="FILE",
-        help="a gin file, or a preset such as nguni_byt5.gin or demo.gin; repeatable, and later files win",
+        help="a gin file, or a preset such as finetune.gin or demo.gin; repeatable, and later files win",
     )
     parser.add_argument(
         "--gin_bindings",
@@ -73,7 +73,7 @@ def configuration(
     arguments: argparse.Namespace, files: Sequence[str] = (), bindings: Sequence[str] = ()
 ) -> "Configuration":
     """The flags' gin, after `files` and before `bindings`."""
-    from nguni_jax.gin_files import read_gin
+    from nguni_jax.config.gin_files import read_gin
 
     if folders := arguments.seqio_additional_cache_dirs.strip("\"'"):
         bindings = [*bindings, f"SEQIO_CACHE_DIRS = {folders.split(',')!r}"]
@@ -85,6 +85,6 @@ def configuration(
 
 def settings_from(arguments: argparse.Namespace, mixture: str) -> "Settings":
     """For a command that looks at a run's data. The corpus's preset supplies what the flags leave out."""
-    from nguni_jax.registry import corpus_preset
+    from nguni_jax.config.registry import corpus_preset
 
     return configuration(arguments, [str(corpus_preset(mixture))], [f"MIXTURE_OR_TASK_NAME = {mixture!r}"]).settings()

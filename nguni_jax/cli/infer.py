@@ -3,7 +3,7 @@
 import argparse
 
 from nguni_jax.cli import gin_flags, launching
-from nguni_jax.errors import UserError
+from nguni_jax.platform.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,10 +12,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from nguni_jax import console, registry
-    from nguni_jax.data.readers import find_line_files
+    from nguni_jax.config import registry
+    from nguni_jax.data.files.readers import find_line_files
     from nguni_jax.inference import streaming
-    from nguni_jax.inference.loading import load_for_command
+    from nguni_jax.inference.model_kinds import load_for_command
+    from nguni_jax.platform import console
 
     settings = gin_flags.configuration(arguments).inference_settings()
     folder = settings.output_dir("infer")
@@ -29,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     def write_all() -> None:
         if in_seqio:
-            from nguni_jax.tasks.evaluating import infer
+            from nguni_jax.compat.seqio.evaluating import infer
 
             infer(model, settings)
         for task in tasks:

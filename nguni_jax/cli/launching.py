@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 
-from nguni_jax.errors import UserError, first_line
+from nguni_jax.platform.errors import UserError, first_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextlib.contextmanager
-def as_one_job(arguments: argparse.Namespace) -> Iterator[None]:
+def as_one_job(arguments: argparse.Namespace, *, trains: bool = False) -> Iterator[None]:
     """Looks for other hosts only if the flags, or a TPU pod's own list of them, say that there are some."""
     address, count, index = explicit = arguments.coordinator_address, arguments.process_count, arguments.process_index
     if None in explicit and explicit != (None, None, None):
@@ -32,12 +32,14 @@ def as_one_job(arguments: argparse.Namespace) -> Iterator[None]:
         raise UserError(
             "--coordinator_address is HOST:PORT, and --process_index counts from 0 to below --process_count."
         )
-    from nguni_jax import hosts
+    from nguni_jax.platform import gpu_check, hosts
 
     if address or arguments.multihost or "," in os.environ.get("TPU_WORKER_HOSTNAMES", ""):
         hosts.join(*explicit)
-    hosts.require_joined()
     try:
+        if trains:
+            gpu_check.require_no_idle_gpu()
+        hosts.require_joined()
         yield
     except BaseException as error:
         if hosts.count() == 1:

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from nguni_jax import __version__
 from nguni_jax.cli import data, evaluate, export, gin_flags, infer, nglueni, plan, predict, report, score, train
-from nguni_jax.errors import UserError, is_out_of_memory
+from nguni_jax.platform.errors import UserError, is_out_of_memory
 
 _COMMANDS = {
     "train": train,
@@ -28,7 +28,7 @@ _COMMANDS = {
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="t5x", description="Adapt ByT5 and XLM-R to the Nguni languages, and score models on NGLUEni."
+        prog="t5x", description="Adapt language models to the Nguni languages, and score models on NGLUEni."
     )
     parser.add_argument("--version", action="version", version=f"nguni-jax {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
             raise
         sys.exit(f"error: {error}")
     except Exception as error:
-        from nguni_jax import buckets
+        from nguni_jax.platform import buckets
 
         too_large = "The device ran out of memory. Try shorter lengths, fewer beams or a smaller batch."
         message = too_large if is_out_of_memory(error) else buckets.as_user_error(error)

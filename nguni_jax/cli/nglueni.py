@@ -4,9 +4,9 @@ import argparse
 import shlex
 from pathlib import Path
 
-from nguni_jax import gpu_memory
 from nguni_jax.cli import gin_flags
-from nguni_jax.errors import UserError
+from nguni_jax.platform import gpu_memory
+from nguni_jax.platform.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="several workers may share it")
     parser.add_argument("--tasks", default="*", metavar="PATTERNS", help="comma-separated, as in 'nlapost_xh,masakha*'")
-    parser.add_argument("--seeds", type=int, metavar="N", help="for tagging and classification; default: 5")
+    parser.add_argument("--seeds", type=int, metavar="N", help="default: 5 for labels and tags, and 1 for text")
     parser.add_argument("--grid", action="store_true", help="choose the headline model's rate and batch on validation")
+    parser.add_argument(
+        "--joint", action="store_true", help="also train one model on each dataset's languages together"
+    )
     parser.add_argument("--keep_weights", action="store_true", help="keep each cell's fine-tuned model")
     parser.add_argument("--dry_run", action="store_true", help="print the plan, and change nothing")
     gin_flags.add_arguments(parser)
@@ -31,45 +34,53 @@ def run(arguments: argparse.Namespace) -> int:
     configuration = gin_flags.configuration(arguments, ["finetune.gin"])
     gpu_memory.claim(is_shared=bool(configuration.macros.get("DEVICE_MEMORY_GB")))
 
-    from nguni_jax import console, registry
-    from nguni_jax.buckets import is_bucket
-    from nguni_jax.catalogue import paper
-    from nguni_jax.nglueni import planning, sweep
-    from nguni_jax.nglueni.cells import Stopped
-    from nguni_jax.nglueni.entrants import find_entrants
-    from nguni_jax.nglueni.experiments import find_experiments
+    from nguni_jax.config import registry
+    from nguni_jax.platform import console, gpu_check
+    from nguni_jax.platform.buckets import is_bucket
+    from nguni_jax.sweep import planning, worker
+    from nguni_jax.sweep.cells import Stopped
+    from nguni_jax.sweep.entrants import find_entrants
+    from nguni_jax.sweep.experiments import find_experiments
 
     if is_bucket(arguments.out):
         raise UserError("A sweep's workers need file locks, which a bucket lacks. Give --out a folder on a disk.")
     planning.refuse_own_macros(configuration)
     patterns = arguments.tasks.replace(",", " ").split() or ["*"]
     registry.find_tasks(patterns, configuration.own_tasks)  # A slip shows before gigabytes are read.
+    if not arguments.dry_run:
+        gpu_check.require_no_idle_gpu()
     models, folder = find_entrants(arguments.models), Path(arguments.out).expanduser()
-    experiments = find_experiments(patterns, configuration.own_tasks, {model.family for model in models})
-    sweep.show_missing(experiments)
+    kinds = {kind for model in models for kind in model.kinds}
+    experiments = find_experiments(patterns, configuration.own_tasks, kinds, joint=arguments.joint)
+    worker.show_missing(experiments)
     if not (experiments := [experiment for experiment in experiments if experiment.can_run]):
         raise UserError("There is nothing to run until some of that data is here.")
-    seeds = arguments.seeds or paper.SEEDS
     cells = planning.plan_cells(
-        folder, models, experiments, configuration, seeds=seeds, grid=arguments.grid, dry_run=arguments.dry_run
+        folder,
+        models,
+        experiments,
+        configuration,
+        seeds=arguments.seeds,
+        grid=arguments.grid,
+        dry_run=arguments.dry_run,
     )
-    sweep.show_plan(cells)
+    worker.show_plan(cells)
     for idle in (model for model in models if all(cell.entrant is not model for cell in cells)):
         console.warn(f"None of these tasks suits {idle.name}.")
-    if arguments.keep_weights and any(cell.is_finished() and not cell.has_weights() for cell in cells):
+    if arguments.keep_weights and any(cell.is_tested() and not cell.has_weights() for cell in cells):
         console.warn("Some cells finished without --keep_weights. To have a cell's weights, delete its folder first.")
     if arguments.dry_run:
         return 0
 
-    worker = sweep.Worker(arguments.keep_weights)
+    runner = worker.Worker(arguments.keep_weights)
     try:
         # A second look finds the cells of a worker that has died meanwhile.
-        held = worker.work_through(worker.work_through(cells))
+        held = runner.work_through(runner.work_through(cells))
     except Stopped as stop:
         return 128 + stop.by
     others = f" Other workers hold {len(held):,}." * bool(held)
     console.say(f"\n{sum(cell.is_finished() for cell in cells):,} of {len(cells):,} cells are finished.{others}")
     console.say(f"For the tables: t5x report {shlex.quote(str(folder))}")
-    if worker.failures:
-        raise UserError("\n  ".join(["These cells failed. The same command tries them again.", *worker.failures]))
+    if runner.failures:
+        raise UserError("\n  ".join(["These cells failed. The same command tries them again.", *runner.failures]))
     return 0

@@ -8,8 +8,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder, a checkpoint, or a Hugging Face folder or id")
     parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
     parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
+    parser.add_argument(
+        "--max_unknown_share", type=float, metavar="X", help="of tokens that the tokenizer may not know; default: 0.05"
+    )
     text = parser.add_argument_group("text-to-text models")
-    text.add_argument("--num_beams", type=int, metavar="N", help="default: 4; 1 is greedy search")
+    text.add_argument("--num_beams", type=int, metavar="N", help="default: the model's own, or 4; 1 is greedy search")
     text.add_argument(
         "--max_length",
         type=int,
@@ -23,16 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from nguni_jax import api
-    from nguni_jax.data.readers import find_line_files, in_chunks
+    from nguni_jax.data.files.readers import find_line_files, in_chunks
     from nguni_jax.inference.outputs import json_line
 
     files = find_line_files("/dev/stdin" if arguments.file == "-" else arguments.file)
-    names = "dtype", "num_beams", "max_length", "length_penalty", "batch_size", "prefix"
+    names = "dtype", "num_beams", "max_length", "length_penalty", "batch_size", "prefix", "max_unknown_share"
     model = api.load_model(arguments.model, **{name: getattr(arguments, name) for name in names})
-    lines = (line for file in files for line in file.lines())
+    lines = (line for file in files for line in file.counted_lines())
     is_typed = arguments.file == "-" and sys.stdin.isatty()
-    for chunk in ([line] for line in lines) if is_typed else in_chunks(lines):
-        texts = [line.removesuffix("\n") for line in chunk]
+    for texts in ([line] for line in lines) if is_typed else in_chunks(lines, size=lambda line: len(line) + 1):
         records = ({"input": x, "prediction": y} for x, y in zip(texts, model.predict_part(texts), strict=True))
         sys.stdout.buffer.write("".join(map(json_line, records)).encode())
         sys.stdout.flush()

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from nguni_jax.errors import UserError
+from nguni_jax.platform.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,19 +13,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="the model that others are tested against; one for each architecture; default: the first",
+        help="what others are tested against; one for understanding and one for generation; default: the first",
     )
     parser.add_argument(
         "--model", action="append", default=[], metavar="NAME", help="show only these, in this order; repeatable"
     )
     parser.add_argument("--examples", type=int, default=3, metavar="N", help="of each test set on the page; default: 3")
+    parser.add_argument("--quote_own_tasks", action="store_true", help="put examples of your own tasks on the page too")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.examples < 0:
         raise UserError("--examples takes a number from 0.")
 
-    from nguni_jax import console
+    from nguni_jax.platform import console
     from nguni_jax.report import formats, publishing
     from nguni_jax.report.results import Results
     from nguni_jax.report.tables import all_tables
@@ -36,6 +37,6 @@ def run(arguments: argparse.Namespace) -> int:
         formats.show(table)
     for line in results.troubles():
         console.warn(line)
-    page = publishing.write_report(results, tables, arguments.examples)
+    page = publishing.write_report(results, tables, arguments.examples, arguments.quote_own_tasks)
     console.say(f"Wrote {page}, with Markdown, LaTeX, CSV and the figures beside it.")
     return 0

@@ -5,7 +5,8 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from nguni_jax.data.vocabularies import PAD_ID
+NO_TOKEN = -1
+"""Pads sequences of ids, since any id may be a real token in some vocabulary."""
 
 Lengths = TypeVar("Lengths", int, np.ndarray)
 
@@ -27,16 +28,16 @@ class Batches(Protocol):
         """What the devices must have room for: in shape, the largest of all but the rarest steps."""
 
 
-def text_to_text_batch(inputs: np.ndarray, targets: np.ndarray) -> Batch:
-    """One example to a row. Segment ids, and so attention masks, are there only if an input is padded."""
+def text_to_text_batch(inputs: np.ndarray, targets: np.ndarray, start_id: int) -> Batch:
+    """Puts one example in each row. There are segment ids, and so attention masks, only if an input is padded."""
     batch = {
-        "encoder_input_tokens": inputs,
-        "decoder_input_tokens": np.pad(targets[:, :-1], ((0, 0), (1, 0))),
-        "decoder_target_tokens": targets,
-        "decoder_loss_weights": (targets != PAD_ID).astype(np.int32),
+        "encoder_input_tokens": np.maximum(inputs, 0),
+        "decoder_input_tokens": np.pad(np.maximum(targets[:, :-1], 0), ((0, 0), (1, 0)), constant_values=start_id),
+        "decoder_target_tokens": np.maximum(targets, 0),
+        "decoder_loss_weights": (targets != NO_TOKEN).astype(np.int32),
     }
-    if (inputs[:, -1] == PAD_ID).any():
-        batch["encoder_segment_ids"] = (inputs != PAD_ID).astype(np.int32)
+    if (inputs[:, -1] == NO_TOKEN).any():
+        batch["encoder_segment_ids"] = (inputs != NO_TOKEN).astype(np.int32)
         batch["decoder_segment_ids"] = batch["decoder_loss_weights"]
     return batch
 
@@ -47,6 +48,14 @@ def row_count(batch: Batch) -> int:
 
 def pad_rows(batch: Batch, rows: int) -> Batch:
     return {name: np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1)) for name, x in batch.items()}
+
+
+def among_empty_rows(batch: Batch, places: np.ndarray, rows: int) -> Batch:
+    """Puts the batch's rows at `places` among `rows` rows of padding."""
+    spread = {name: np.zeros((rows, *x.shape[1:]), x.dtype) for name, x in batch.items()}
+    for name, x in batch.items():
+        spread[name][places] = x
+    return spread
 
 
 def round_up(lengths: Lengths, multiple: int) -> Lengths:

@@ -1,13 +1,14 @@
 """Turns sentences and texts into an encoder's segments, and packs those into rows."""
 
+import array
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nguni_jax.data.batches import Batch, round_up
-from nguni_jax.data.vocabularies import PieceVocabulary
+from nguni_jax.data.vocabularies import Vocabulary
 
 
 class Segment(NamedTuple):
@@ -15,7 +16,7 @@ class Segment(NamedTuple):
 
     tokens: list[int]
     picks: list[int]
-    """Where it answers: at each word's first piece, or at <s>."""
+    """Where it answers: at each word's first piece, or at the text's first token."""
     labels: Sequence[int] = ()
 
 
@@ -29,23 +30,73 @@ class Encoded(NamedTuple):
         return self._replace(segments=segments)
 
 
+class _Ragged:
+    """Lists of integers, laid end to end."""
+
+    def __init__(self, typecode: str) -> None:
+        self.values, self._ends = array.array(typecode), array.array("q", [0])
+
+    def append(self, values: Sequence[int]) -> None:
+        self.values.extend(values)
+        self._ends.append(len(self.values))
+
+    def __getitem__(self, index: int) -> list[int]:
+        return self.values[self._ends[index] : self._ends[index + 1]].tolist()
+
+
+class EncodedExamples:
+    """Labelled examples in a few bytes for each token, where lists of them would take some hundred."""
+
+    def __init__(self, examples: Iterable[Encoded] = ()) -> None:
+        self._tokens, self._picks, self._labels = _Ragged("i"), _Ragged("i"), _Ragged("i")
+        self._segment_ends = array.array("q", [0])
+        self.cut = self.longest_segment = 0
+        self.extend(examples)
+
+    def extend(self, examples: Iterable[Encoded]) -> None:
+        for example in examples:
+            for tokens, picks, labels in example.segments:
+                self._tokens.append(tokens)
+                self._picks.append(picks)
+                self._labels.append(labels)
+                self.longest_segment = max(self.longest_segment, len(tokens))
+            self._segment_ends.append(self._segment_ends[-1] + len(example.segments))
+            self.cut += example.is_cut
+
+    def __len__(self) -> int:
+        return len(self._segment_ends) - 1
+
+    def segments(self, index: int) -> list[Segment]:
+        numbers = range(self._segment_ends[index], self._segment_ends[index + 1])
+        return [Segment(self._tokens[n], self._picks[n], self._labels[n]) for n in numbers]
+
+    @property
+    def tokens(self) -> np.ndarray:
+        """All the tokens, as a view through which they can be renumbered."""
+        return np.frombuffer(self._tokens.values, np.intc)
+
+
 def encode(
-    inputs: Sequence[Sequence[str]], vocabulary: PieceVocabulary, length: int, *, tagging: bool
+    inputs: Sequence[Sequence[str]], vocabulary: Vocabulary, length: int, *, tagging: bool, with_start: bool = True
 ) -> list[Encoded]:
-    """Each input is the words to tag, or one text. Every word gets one pick: a long sentence is windowed, not cut."""
-    start, end, unknown = map(vocabulary.control_id, ("<s>", "</s>", "<unk>"))
-    room = length - 2
+    """Encodes the words to tag, or one text, of each input. A long sentence is windowed, so every word gets a pick."""
+    special, gap = vocabulary.special, vocabulary.between_words
+    start, end = [special.start] if with_start else [], special.end
+    room = length - len(start) - 1
     distinct = list(dict.fromkeys(itertools.chain.from_iterable(inputs)))
-    pieces = dict(zip(distinct, vocabulary.encode_starts(distinct, room + 1), strict=True))
+    found: Sequence[Any] = (vocabulary.encode_words if tagging else vocabulary.encode_starts)(distinct, room + 1)
+    pieces = {text: ids if isinstance(ids, list) else ids.tolist() for text, ids in zip(distinct, found, strict=True)}
 
     def windows(words: Sequence[str]) -> Iterator[Segment]:
-        tokens = [start]
+        tokens = list(start)
         picks: list[int] = []
         for word in words:
-            ids = pieces[word][:room] or [unknown]
-            if len(tokens) - 1 + len(ids) > room:
+            ids = pieces[word][:room] or [special.unknown or 0]
+            if picks and len(tokens) - len(start) + len(gap) + len(ids) > room:
                 yield Segment([*tokens, end], picks)
-                tokens, picks = [start], []
+                tokens, picks = list(start), []
+            if picks:
+                tokens += gap
             picks.append(len(tokens))
             tokens += ids
         if picks:
@@ -53,7 +104,7 @@ def encode(
 
     if tagging:
         return [Encoded(list(windows(words)), is_cut=False) for words in inputs]
-    return [Encoded([Segment([start, *pieces[x][:room], end], [0])], is_cut=len(pieces[x]) > room) for (x,) in inputs]
+    return [Encoded([Segment([*start, *pieces[x][:room], end], [0])], is_cut=len(pieces[x]) > room) for (x,) in inputs]
 
 
 def assign_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
@@ -95,6 +146,6 @@ def pack(segments: Sequence[Segment], row_length: int) -> tuple[Batch, np.ndarra
     return batch, np.fromiter(itertools.chain.from_iterable(places), np.int64)
 
 
-def row_length_for(segments: Sequence[Segment]) -> int:
-    """Room for the longest, rounded up so that tasks share shapes. Short rows would pack poorly."""
-    return max(128, round_up(max(len(segment.tokens) for segment in segments), 32))
+def row_length_for(longest_segment: int) -> int:
+    """Gives room for the longest segment, rounded up so that tasks share shapes. Short rows would pack poorly."""
+    return max(128, round_up(longest_segment, 32))

@@ -2,15 +2,16 @@
 
 import hashlib
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nguni_jax.data.batches import Batch, power_of_two_within, round_up
-from nguni_jax.data.readers import in_chunks
-from nguni_jax.data.sampling import EpochOrder
-from nguni_jax.data.vocabularies import EOS_ID, Vocabulary
+from nguni_jax.data.files.readers import in_chunks
+from nguni_jax.data.sampling import Order
+from nguni_jax.data.task import Task
+from nguni_jax.data.vocabularies import Vocabulary
 
 _TOKENS_IN_A_ROW = 512  # Longer rows waste less on padding, and more on attention between different examples.
 _SAMPLED_STEPS = 300
@@ -47,16 +48,20 @@ def encode_texts(texts: Sequence[str], vocabulary: Vocabulary, length: int) -> T
     """A long text is cut to `length` tokens and keeps its EOS, as in Transformers."""
     encoded: Sequence[Any] = vocabulary.encode_starts(texts, length)
     lengths = np.array([min(len(ids) + 1, length) for ids in encoded], np.int64)
-    tokens = np.full(int(lengths.sum()), EOS_ID, vocabulary.storage_dtype)
+    tokens = np.full(int(lengths.sum()), vocabulary.special.end, vocabulary.storage_dtype)
     for ids, count, end in zip(encoded, lengths.tolist(), lengths.cumsum().tolist(), strict=True):
         tokens[end - count : end - 1] = ids[: count - 1]
     return Texts(tokens, lengths, lengths.cumsum(), sum(len(ids) >= length for ids in encoded))
 
 
 class Pairs:
-    def __init__(self, inputs: Texts, targets: Texts) -> None:
-        self.inputs, self.targets = inputs, targets
+    def __init__(self, inputs: Texts, targets: Texts, start_id: int) -> None:
+        self.inputs, self.targets, self._start_id = inputs, targets, start_id
         self.lengths = np.stack([inputs.lengths, targets.lengths], axis=1)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        return cls(_joined([x.inputs for x in parts]), _joined([x.targets for x in parts]), parts[0]._start_id)
 
     @classmethod
     def encode(cls, texts: Iterable[tuple[str, str]], vocabulary: Vocabulary, inputs: int, targets: int) -> "Pairs":
@@ -65,7 +70,8 @@ class Pairs:
             for chunk in in_chunks(texts, size=lambda pair: len(pair[0]) + len(pair[1]))
             for sources, answers in [zip(*chunk, strict=True)]
         ]
-        return cls(*map(_joined, zip(*parts, strict=True)))
+        sources, answers = map(_joined, zip(*parts, strict=True))
+        return cls(sources, answers, vocabulary.special.start)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -105,10 +111,10 @@ class Pairs:
         return {
             "encoder_input_tokens": inputs,
             "encoder_segment_ids": input_segments,
-            "decoder_input_tokens": earlier_targets * (earlier_segments == segments),
+            "decoder_input_tokens": np.where(earlier_segments == segments, earlier_targets, self._start_id),
             "decoder_target_tokens": targets,
             "decoder_segment_ids": segments,
-            "decoder_loss_weights": (targets > 0).astype(np.int32),
+            "decoder_loss_weights": (segments > 0).astype(np.int32),
         }
 
     def pack_all(self) -> Batch:
@@ -118,12 +124,18 @@ class Pairs:
         return self.pack(rows, round_up(self.room_for(rows), 64))
 
 
+def encode_pairs(task: Task, split: str, vocabulary: Vocabulary, lengths: Mapping[Any, int]) -> Pairs:
+    """Encodes a pair for each reference."""
+    texts = ((task.prefix + x.text, target) for x in task.examples(split) for target in x.targets)
+    return Pairs.encode(texts, vocabulary, lengths["inputs"], lengths["targets"])
+
+
 class PackedPairs:
     """The steps of a run: exactly `batch_size` pairs each, in a fixed number of rows and one of a few lengths."""
 
-    def __init__(self, pairs: Pairs, *, batch_size: int, seed: int) -> None:
+    def __init__(self, pairs: Pairs, order: Order) -> None:
         self._pairs, self.per_epoch = pairs, len(pairs)
-        self._order = EpochOrder(len(pairs), batch_size=batch_size, seed=seed)
+        self._order, batch_size = order, order.batch_size
         # A power of two, which devices and microbatches divide.
         self.rows = power_of_two_within(min(batch_size * pairs.inputs.lengths.mean() / _TOKENS_IN_A_ROW, batch_size))
         needs = [pairs.room_for(pairs.share_out(draw, self.rows)) for draw in self._order.sample(_SAMPLED_STEPS)]

@@ -1,4 +1,4 @@
-"""Text to ids and back. Text is only ever text: `</s>` or `<extra_id_0>` in it never becomes a control token."""
+"""Turns text into ids and back. Text is only ever text: `</s>` in it never becomes a special token."""
 
 import dataclasses
 import functools
@@ -6,93 +6,136 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tokenizers
 
-from nguni_jax.errors import UserError
-
-PAD_ID, EOS_ID = 0, 1  # In every T5.
-
-_CHARACTERS_PER_PIECE = 32  # Twice SentencePiece's longest, so text past this many for each piece is never read.
+_CHARACTERS_PER_PIECE = 32  # Generous, so that the start of a long text nearly always holds enough pieces.
 _EXTRA_ID = re.compile(r"▁?<extra_id_(\d+)>")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SpecialIds:
+    """The ids that a model sets aside. Batches mark their padding by segments, so only exports need `pad`."""
+
+    start: int
+    """Comes before a text that an encoder reads alone, or before a decoder's output."""
+    end: int
+    pad: int
+    unknown: int | None = None
+    mask: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class ByteVocabulary:
-    """ByT5's: byte `b` has id `b + 3`."""
+    """A vocabulary in which byte `b` has id `b + 3`."""
+
+    special: SpecialIds = SpecialIds(start=0, end=1, pad=0, unknown=2)
 
     size = 259
     fingerprint = "bytes"
     storage_dtype = "uint8"  # No byte of UTF-8 is over 244.
     extra_ids = range(259, 384)
+    between_words = (ord(" ") + 3,)
 
     def encode(self, text: str) -> np.ndarray:
         return np.frombuffer(text.encode(), np.uint8) + np.uint8(3)
 
     def encode_joined(self, documents: Sequence[str]) -> np.ndarray:
-        """The documents as one run of ids, with a newline after each."""
+        """Encodes the documents as one run of ids, with a newline after each."""
         return self.encode("\n".join([*documents, ""]))
 
     def encode_starts(self, texts: Sequence[str], count: int) -> list[np.ndarray]:
-        """At least the first `count` ids of each text, however long it is."""
+        """Gives at least the first `count` ids of each text, however long it is."""
         return [self.encode(text[:count]) for text in texts]
+
+    def encode_words(self, words: Sequence[str], count: int) -> list[np.ndarray]:
+        return self.encode_starts(words, count)
+
+    def spell(self, ids: Iterable[int]) -> str:
+        return self.decode(ids)
 
     def decode(self, ids: Iterable[int]) -> str:
         return bytes(int(i) - 3 for i in ids if 3 <= i < self.size).decode(errors="ignore")
 
 
+class _Index(NamedTuple):
+    ids: dict[str, int]
+    size: int
+    is_sentencepiece: bool
+    is_byte_level: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizerFile:
+    """The contents of a `tokenizer.json`, and what is built from them when it is first needed."""
+
+    text: str = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def index(self) -> _Index:
+        """Reads the ids from the JSON, since building a tokenizer of 250,000 pieces takes a second."""
+        spec = json.loads(self.text)
+        pieces = spec["model"]["vocab"]
+        is_sentencepiece = isinstance(pieces, list)  # Only a unigram model lists its pieces, each with a score.
+        ids = {piece: n for n, (piece, _) in enumerate(pieces)} if is_sentencepiece else dict(pieces)
+        size = max(ids.values()) + 1
+        ids |= {token["content"]: token["id"] for token in spec["added_tokens"]}
+        is_byte_level = '"ByteLevel"' in json.dumps(spec.get("pre_tokenizer"))
+        return _Index(ids, max(size, max(ids.values()) + 1), is_sentencepiece, is_byte_level)
+
+    @functools.cached_property
+    def whole(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_str(self.text)
+
+    @functools.cached_property
+    def for_text(self) -> tokenizers.Tokenizer:
+        """Builds a tokenizer with the same ids that never gives a special one for text that spells it."""
+        spec = json.loads(self.text) | {"post_processor": None, "truncation": None, "padding": None}
+        if self.index.is_sentencepiece:
+            # A unigram model would still find them among its pieces. No text keeps a space until that stage.
+            special = [token for token in spec["added_tokens"] if token["special"]]
+            names = {token["content"] for token in special}
+            for piece in spec["model"]["vocab"]:
+                if piece[0] in names or ("<extra_id_" in piece[0] and _EXTRA_ID.fullmatch(piece[0])):
+                    piece[0] = f" {piece[0]}"
+            for token in special:
+                token["content"] = f" {token['content']}"
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+
+tokenizer_file = functools.lru_cache(maxsize=1)(TokenizerFile)
+"""A model and the checkpoints made from it build their tokenizer once."""
+
+
 @dataclasses.dataclass(frozen=True)
 class PieceVocabulary:
-    """A SentencePiece vocabulary, as the contents of a `tokenizer.json`."""
+    """A vocabulary of subwords, as the `tokenizers` library defines it."""
 
-    tokenizer_json: str = dataclasses.field(repr=False)
+    file: TokenizerFile
+    special: SpecialIds
 
     storage_dtype = "int32"
-
-    @functools.cached_property
-    def _tokenizer(self) -> tokenizers.Tokenizer:
-        return tokenizers.Tokenizer.from_str(self.tokenizer_json)
-
-    @functools.cached_property
-    def _text_tokenizer(self) -> tokenizers.Tokenizer:
-        """A copy that cannot emit control tokens, which are both added tokens and ordinary pieces."""
-        spec = json.loads(self.tokenizer_json)
-        control = {token["content"] for token in spec["added_tokens"] if token["special"]}
-        for piece in spec["model"]["vocab"]:
-            if piece[0] in control or ("<extra_id_" in piece[0] and _EXTRA_ID.fullmatch(piece[0])):
-                piece[0] = f" {piece[0]}"  # Spaces are replaced before pieces are matched.
-        added = [token for token in spec["added_tokens"] if not token["special"]]
-        spec |= {"added_tokens": added, "post_processor": None, "truncation": None, "padding": None}
-        return tokenizers.Tokenizer.from_str(json.dumps(spec))
-
-    @functools.cached_property
-    def _size_and_added_ids(self) -> tuple[int, dict[str, int]]:
-        """From the JSON, since building a tokenizer of 250,000 pieces takes a second."""
-        spec = json.loads(self.tokenizer_json)
-        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
-        return max([len(spec["model"]["vocab"]), *(i + 1 for i in added.values())]), added
+    between_words = ()
 
     @property
     def size(self) -> int:
-        return self._size_and_added_ids[0]
-
-    def control_id(self, token: str) -> int:
-        if token not in self._size_and_added_ids[1]:
-            raise UserError(f"The model's tokenizer has no {token} token.")
-        return self._size_and_added_ids[1][token]
+        return self.file.index.size
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.tokenizer_json.encode()).hexdigest()
+        return hashlib.sha256(self.file.text.encode()).hexdigest()
 
     @functools.cached_property
     def extra_ids(self) -> range:
-        """The ids of `<extra_id_0>` onward."""
+        """Finds the ids of `<extra_id_0>` onward."""
         ids: dict[int, int] = {}
-        for piece, piece_id in self._tokenizer.get_vocab().items():
+        for piece, piece_id in self.file.index.ids.items():
             if match := _EXTRA_ID.fullmatch(piece):
-                # Where Transformers has added second copies to mT5's own, the lower id is the trained one.
+                # Where Transformers has added second copies to a model's own, the lower id is the trained one.
                 ids[int(match[1])] = min(piece_id, ids.get(int(match[1]), piece_id))
         if len(ids) < 2:
             return range(0)
@@ -100,26 +143,38 @@ class PieceVocabulary:
         return range(ids[0], ids[0] + step * len(ids), step)
 
     def encode(self, text: str) -> np.ndarray:
-        return self.encode_joined([text])
+        return np.array(self.encode_each([text])[0], np.int32)
 
     def encode_joined(self, documents: Sequence[str]) -> np.ndarray:
-        """The documents as one run of ids. Each starts a word, so they need no separator."""
+        """Encodes the documents as one run of ids. They need a separator only if white space is kept."""
+        if self.file.index.is_byte_level:
+            documents = [f"{document}\n" for document in documents]
         return np.array([i for ids in self.encode_each(documents) for i in ids], np.int32)
 
     def encode_each(self, texts: Sequence[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self._text_tokenizer.encode_batch_fast(list(texts))]
+        return [encoding.ids for encoding in self.file.for_text.encode_batch_fast(list(texts))]
 
     def encode_starts(self, texts: Sequence[str], count: int) -> list[list[int]]:
-        return self.encode_each([" ".join(text.split())[: count * _CHARACTERS_PER_PIECE] for text in texts])
+        """Gives at least the first `count` ids of each text, and reads little more of a long one."""
+        if self.file.index.is_sentencepiece:  # It drops spaces at the ends, which some converted files forget.
+            texts = [text.strip(" ") for text in texts]
+        limit = count * _CHARACTERS_PER_PIECE
+        starts = self.encode_each([text[:limit] for text in texts])
+        return [
+            self.encode_starts([text], 4 * count)[0] if len(text) > limit and len(ids) < 2 * count else ids
+            for text, ids in zip(texts, starts, strict=True)
+        ]
 
-    def pieces(self, ids: Iterable[int]) -> list[str]:
-        return [self._tokenizer.id_to_token(int(i)) or "" for i in ids]
+    def encode_words(self, words: Sequence[str], count: int) -> list[list[int]]:
+        """Gives at least the first `count` ids of each word, as it would be encoded after a space."""
+        return self.encode_starts([f" {word}" for word in words] if self.file.index.is_byte_level else words, count)
+
+    def spell(self, ids: Iterable[int]) -> str:
+        """Decodes ids with their special tokens, to show what a model reads."""
+        return self.file.whole.decode([int(i) for i in ids], skip_special_tokens=False)
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self._tokenizer.decode([int(i) for i in ids if i >= 0])
+        return self.file.whole.decode([int(i) for i in ids if i >= 0])
 
 
 Vocabulary = ByteVocabulary | PieceVocabulary
-
-shared_vocabulary = functools.lru_cache(maxsize=1)(PieceVocabulary)
-"""A model and the checkpoints made from it build their tokenizer once."""

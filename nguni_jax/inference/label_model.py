@@ -1,46 +1,51 @@
-"""An XLM-R that tags or classifies."""
+"""An encoder that tags or classifies."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nguni_jax.checkpoints.stored import StoredModel
-from nguni_jax.data.packing import encode
+from nguni_jax.config.inference_settings import PredictionSettings
+from nguni_jax.data.packing import Encoded, Segment, encode
 from nguni_jax.data.task import Task
-from nguni_jax.data.vocabularies import PieceVocabulary
-from nguni_jax.errors import UserError
+from nguni_jax.data.unknown_tokens import UnknownShare
 from nguni_jax.inference.labelling import best_labels, shared_labeller
-from nguni_jax.inference.model import Model
-from nguni_jax.models.xlmr import XlmrConfig
-from nguni_jax.settings import Prediction
+from nguni_jax.inference.trained_model import Model
+from nguni_jax.models.interfaces import EncoderConfig
+from nguni_jax.platform.errors import UserError
 
 _INPUTS_AT_ONCE = 10_000
+_DEFAULT_LENGTH = 512
 
 
 class LabelModel(Model):
-    def __init__(self, stored: StoredModel, settings: Prediction) -> None:
+    def __init__(self, stored: StoredModel, settings: PredictionSettings) -> None:
         config, vocabulary = stored.config, stored.vocabulary
-        if not isinstance(config, XlmrConfig) or not config.labels or not isinstance(vocabulary, PieceVocabulary):
+        if not isinstance(config, EncoderConfig) or not config.labels:
             raise UserError(f"{stored.name} is not a tagger or a classifier. Fine-tune it with finetune.gin first.")
         super().__init__(stored, settings)
         self.kind, self.labels = config.head, config.labels
-        wanted = settings.task_feature_lengths.get("inputs", config.input_length)
+        wanted = settings.task_feature_lengths.get("inputs", config.input_length or _DEFAULT_LENGTH)
         self.input_length = max(3, min(wanted, config.usable_length))
         self._vocabulary = vocabulary
+        self._layout = {"tagging": config.head == "tagging", "with_start": config.reads_start_token}
         self._labeller = shared_labeller(config, self._mesh, self._compute.dtype)
 
     def answer(self, inputs: Sequence[Sequence[str]], prefix: str = "") -> list[list[str]]:
         labels: list[list[str]] = []
         for start in range(0, len(inputs), _INPUTS_AT_ONCE):
             part = inputs[start : start + _INPUTS_AT_ONCE]
-            for found, is_cut in self._on_all_hosts(self._label, part):
-                labels.append(found)
-                self.shortfall.cut += is_cut
+            encoded = encode(part, self._vocabulary, self.input_length, **self._layout)
+            tokens = [token for example in encoded for segment in example.segments for token in segment.tokens]
+            self._count_unknown(UnknownShare.of(np.array(tokens), self._vocabulary))
+            self.shortfall.cut += sum(example.is_cut for example in encoded)
+            labels += self._on_all_hosts(self._label, [example.segments for example in encoded])
         self.shortfall.examples += len(inputs)
         return labels
 
-    def _label(self, inputs: Sequence[Sequence[str]]) -> list[tuple[list[str], bool]]:
-        encoded = encode(inputs, self._vocabulary, self.input_length, tagging=self.kind == "tagging")
-        labels = best_labels(self._labeller.logits(self._weights, encoded), self.labels)
-        return [(found, example.is_cut) for found, example in zip(labels, encoded, strict=True)]
+    def _label(self, examples: Sequence[Sequence[Sequence]]) -> list[list[str]]:
+        encoded = [Encoded([Segment(*segment) for segment in example], is_cut=False) for example in examples]
+        return best_labels(self._labeller.logits(self._weights, encoded), self.labels)
 
     def require_suits(self, task: Task) -> None:
         super().require_suits(task)

@@ -8,35 +8,37 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from nguni_jax import devices, sharding
 from nguni_jax.data.batches import in_parts, power_of_two_from, row_count
 from nguni_jax.data.packing import Encoded, pack, row_length_for
-from nguni_jax.models.layers import Compute
-from nguni_jax.models.network import ModelConfig, Network, Weights
+from nguni_jax.models.interfaces import ModelConfig
+from nguni_jax.models.layers.compute import Compute
+from nguni_jax.models.network import Lora, Network, Weights
+from nguni_jax.platform import devices, sharding
 
 _TOKENS_ON_CPU = 1024
 _TOKENS_ON_ACCELERATOR = 16_384
 
 
 class Labeller:
-    def __init__(self, config: ModelConfig, mesh: Mesh, dtype: str) -> None:
-        network, compute = Network(config), Compute(dtype=dtype, place=functools.partial(sharding.keep_by_row, mesh))
+    def __init__(self, config: ModelConfig, mesh: Mesh, dtype: str, lora: Lora | None = None) -> None:
+        network, compute = Network(config, lora), Compute(dtype=dtype)
 
         def forward(weights: Weights, batch: Mapping[str, jax.Array]) -> jax.Array:
             features = (batch[name] for name in ("tokens", "positions", "segments", "picks"))
-            return network.bind(weights)(*features, compute=compute)
+            with sharding.tracing_on(mesh):
+                return network.bind(weights)(*features, compute=compute)
 
         self._forward = jax.jit(
-            forward, out_shardings=sharding.replicated(mesh), compiler_options=devices.compiler_options()
+            forward, out_shardings=sharding.replicated(mesh), compiler_options=devices.compiler_options(mesh)
         )
         self._mesh = mesh
 
     def logits(self, weights: Weights, examples: Sequence[Encoded]) -> list[np.ndarray]:
-        """For each example in order, a row of logits for each word, or one for the text."""
+        """Gives, for each example in order, a row of logits for each word, or one for the text."""
         segments = [segment for example in examples for segment in example.segments]
         if not segments:
             return [np.empty((0, 1))] * len(examples)
-        length = row_length_for(segments)
+        length = row_length_for(max(len(segment.tokens) for segment in segments))
         batch, places = pack(segments, length)
         most = max(1, (_TOKENS_ON_CPU if devices.on_cpu() else _TOKENS_ON_ACCELERATOR) // length)
         needed = power_of_two_from(row_count(batch) / sharding.row_shards(self._mesh))

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from nguni_jax import console
-from nguni_jax.buckets import Staged, staged
-from nguni_jax.data.readers import in_chunks
+from nguni_jax.data.files.readers import in_chunks
 from nguni_jax.data.task import Example, Task
-from nguni_jax.storage import exclusively, flush, set_aside, sha256, writing
+from nguni_jax.platform import console
+from nguni_jax.platform.buckets import Staged, staged
+from nguni_jax.platform.storage import exclusively, flush, set_aside, sha256, writing
 
 Record = Mapping[str, Any]
 

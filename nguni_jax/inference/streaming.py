@@ -5,15 +5,15 @@ from pathlib import Path
 
 import jax
 
-from nguni_jax import devices
-from nguni_jax.buckets import resolved
-from nguni_jax.data.files import File
+from nguni_jax.data.files.file import File
 from nguni_jax.data.task import Task
-from nguni_jax.errors import UserError
-from nguni_jax.inference.model import Model
 from nguni_jax.inference.outputs import Question, Record, example_record, stream_records, with_prediction
 from nguni_jax.inference.text_model import TextModel
-from nguni_jax.storage import fingerprint
+from nguni_jax.inference.trained_model import Model
+from nguni_jax.platform import devices
+from nguni_jax.platform.buckets import resolved
+from nguni_jax.platform.errors import UserError
+from nguni_jax.platform.storage import fingerprint
 
 Answerer = Callable[[Sequence[Question]], Iterable[Record]]
 
@@ -46,7 +46,7 @@ def predict_file(model: Model, file: File, path: Path, prefix: str | None) -> No
         records = [question.record for question in chunk]
         return map(with_prediction, records, model.predict_part([record["input"] for record in records]))
 
-    questions = (Question({"input": line.removesuffix("\n")}) for line in file.lines())
+    questions = (Question({"input": line}) for line in file.counted_lines())
     write_answers(model, questions, answer, path, prefix, str(resolved(file.path)))
 
 

@@ -1,29 +1,48 @@
-"""A T5 that writes text, or says how likely a given text is."""
+"""A model that writes text, or says how likely a given text is."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pydantic
 
-from nguni_jax import console
 from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.config.inference_settings import PredictionSettings
+from nguni_jax.config.settings import MAX_LENGTH, SearchSettings
 from nguni_jax.data.pairs import encode_texts
 from nguni_jax.data.task import Task
-from nguni_jax.data.vocabularies import EOS_ID
-from nguni_jax.errors import UserError
-from nguni_jax.inference.decoding import shared_decoder
-from nguni_jax.inference.model import Model
-from nguni_jax.models.t5 import T5Config
-from nguni_jax.settings import MAX_LENGTH, Prediction
+from nguni_jax.data.unknown_tokens import UnknownShare
+from nguni_jax.decoding.decoder import shared_decoder
+from nguni_jax.decoding.rules import Rules
+from nguni_jax.inference.trained_model import Model
+from nguni_jax.models.interfaces import GeneratorConfig
+from nguni_jax.platform import console
+from nguni_jax.platform.errors import UserError
 
 Ids = list[int]
+
+
+def _search_for(model: StoredModel, settings: PredictionSettings) -> SearchSettings:
+    """Takes each setting from the user, or else from the model, or else from our defaults."""
+    chosen = settings.model_dump(include=set(SearchSettings.model_fields), exclude_unset=True)
+    if model.generation.get("do_sample") and "num_beams" not in chosen:
+        raise UserError(
+            f"{model.name} asks for sampling, which is not supported. To search instead, give the number of beams "
+            "(--num_beams, or NUM_BEAMS in gin)."
+        )
+    try:
+        return SearchSettings.model_validate({**model.generation, **chosen})
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(f"The {fault['loc'][0]} of {model.name} cannot be used. {fault['msg']}.") from error
 
 
 class TextModel(Model):
     kind = "text_to_text"
 
-    def __init__(self, stored: StoredModel, settings: Prediction) -> None:
-        assert isinstance(stored.config, T5Config)
+    def __init__(self, stored: StoredModel, settings: PredictionSettings) -> None:
+        assert isinstance(stored.config, GeneratorConfig)
+        self._rules, self._search_settings = Rules.of(stored), _search_for(stored, settings)
         super().__init__(stored, settings)
         lengths = stored.text_lengths | dict[str, int](settings.task_feature_lengths.items())
         self.input_length, self.output_length = max(2, lengths["inputs"]), lengths["targets"]
@@ -32,12 +51,12 @@ class TextModel(Model):
         self._prefixes = self._trained_prefixes if settings.prefix is None else [settings.prefix]
         if settings.prefix is not None:
             self._check_prefix(settings.prefix)
-        self._decoder = shared_decoder(stored.config, self._mesh, self._compute)
+        self._decoder = shared_decoder(stored.config, self._mesh, self._compute, self._rules)
         if stored.history and not stored.task:
             console.warn(f"{stored.name} has only learnt to fill in spans. Fine-tune it with finetune.gin first.")
 
     def protocol(self) -> dict[str, Any]:
-        search = {"num_beams": self._settings.num_beams, "length_penalty": self._settings.length_penalty}
+        search = self._search_settings.model_dump() | self._rules.stated()
         return super().protocol() | {"output_length": self.output_length} | search
 
     def _check_prefix(self, prefix: str) -> None:
@@ -63,6 +82,7 @@ class TextModel(Model):
 
     def _encode(self, texts: Sequence[str]) -> list[Ids]:
         encoded = encode_texts(texts, self.vocabulary, self.input_length)
+        self._count_unknown(UnknownShare.of(encoded.tokens, self.vocabulary))
         self.shortfall.cut += encoded.cut
         return [ids.tolist() for ids in encoded.each()]
 
@@ -72,7 +92,7 @@ class TextModel(Model):
 
     def generate_from_ids(self, inputs: Sequence[Ids], max_tokens: int | None = None) -> list[Ids]:
         outputs = self._on_all_hosts(self._search, [(ids, max_tokens or self.output_length) for ids in inputs])
-        self.shortfall.capped += sum(ids[-1] != EOS_ID for ids in outputs)
+        self.shortfall.capped += sum(ids[-1] not in self._rules.stop_ids for ids in outputs)
         return outputs
 
     def _search(self, requests: Sequence[tuple[Ids, int]]) -> list[Ids]:
@@ -80,9 +100,9 @@ class TextModel(Model):
             outputs = self._decoder.generate(
                 self._weights,
                 [np.array(ids) for ids, _ in requests],
-                beams=self._settings.num_beams,
+                beams=self._search_settings.num_beams,
                 max_tokens=max((limit for _, limit in requests), default=1),
-                length_penalty=self._settings.length_penalty,
+                length_penalty=self._search_settings.length_penalty,
                 batch_size=self._settings.decode_batch_size,
                 on_progress=lambda done: update(done, f"decoded {done / len(requests):.0%}"),
             )

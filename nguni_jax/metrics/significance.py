@@ -1,4 +1,4 @@
-"""Paired bootstrap resampling: could the difference between two systems be the luck of the test set?"""
+"""Tests whether two systems differ by more than the luck of their seeds and of the test set."""
 
 import collections
 import itertools
@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.optimize
 import scipy.sparse
+import scipy.special
 
 from nguni_jax.data.task import Unit
 from nguni_jax.metrics.labels import UNKNOWN, Labels, in_seqevals_terms
-from nguni_jax.metrics.score import library
+from nguni_jax.metrics.signed_score import library
+from nguni_jax.platform import console
 
 RESAMPLES = 1000
 LEVEL = 0.05
 FEWEST_EXAMPLES = 20  # Resampling fewer says too little of how they vary.
+FEWEST_SEEDS = 2
 _SEED = 12345  # sacreBLEU's.
+_SMALLEST_P = 1e-12
 
 
 class Comparison(NamedTuple):
@@ -23,46 +28,90 @@ class Comparison(NamedTuple):
     system: float
     p_value: float
     settings: str
-    sacrebleu_p_value: float | None = None
+    sacrebleu_p_value: float | None
+    """Given for one text run against another."""
+    covers_seeds: bool
+    """False if a side has a single run, whose luck in training cannot be measured."""
+
+
+class _Resampled(NamedTuple):
+    """One run's score on the test set, followed by its score on each resample."""
+
+    scores: np.ndarray
+    settings: str
 
 
 def compare(unit: Unit, gold: Labels, baseline: Sequence[Labels], system: Sequence[Labels]) -> dict[str, Comparison]:
-    """By metric. Each side is a list of runs. A tagger or classifier may have several, one for each seed."""
-    if unit == "text":
-        ((theirs,), (ours,)) = baseline, system
-        return _compare_texts(gold, [text for (text,) in theirs], [text for (text,) in ours])
-    return _compare_labels(unit, gold, baseline, system)
-
-
-def _p_value(differences: np.ndarray) -> float:
-    """Two-sided, from the observed difference followed by those of the resamples."""
-    as_large = np.abs(differences[1:] - differences[0]) >= abs(differences[0]) - 1e-9
-    return (int(as_large.sum()) + 1) / len(differences)
-
-
-def _compare_texts(references: Labels, *sides: Sequence[str]) -> dict[str, Comparison]:
-    """On sacreBLEU's statistics, and the resamples that its `--paired-bs` draws."""
-    from nguni_jax.metrics.generation import sacrebleu_metrics
-
-    streams, count, comparisons = list(itertools.zip_longest(*references)), len(references), {}
-    resamples = [np.arange(count), *np.random.default_rng(_SEED).choice(count, (RESAMPLES, count))]
-    for name, metric in sacrebleu_metrics().items():
-        theirs, ours = (
-            np.array([metric._compute_score_from_stats(counts[rows].sum(axis=0).tolist()).score for rows in resamples])
-            for counts in (np.array(metric._extract_corpus_statistics(texts, streams)) for texts in sides)
+    """Compares two systems' means on each metric. Each side is a list of runs, one for each seed."""
+    covers_seeds = min(len(baseline), len(system)) >= FEWEST_SEEDS
+    if not covers_seeds:
+        console.warn(
+            "With one run of a system, p measures test-set sampling only: another seed of the same system may differ "
+            "as much. To compare systems, give each side a pattern that matches one file for each seed."
         )
-        # sacreBLEU centres the absolute differences, and so finds about one pair of equal systems in eight to differ.
-        sizes = np.abs(ours - theirs)
-        as_sacrebleu = (int((sizes[1:] - sizes[1:].mean() > sizes[0]).sum()) + 1) / len(sizes)
-        settings = f"bs:{RESAMPLES}|seed:{_SEED}|sacrebleu|{metric.get_signature()}"
+    all_runs = [*baseline, *system]
+    runs = _resample_texts(gold, all_runs) if unit == "text" else _resample_labels(unit, gold, all_runs)
+    method = f"test:welch-cochran-cox|runs:{len(baseline)},{len(system)}|bs:{RESAMPLES}|seed:{_SEED}"
+    comparisons = {}
+    for name, first in runs[0].items():
+        theirs, ours = np.split(np.array([run[name].scores for run in runs]), [len(baseline)])
         comparisons[name] = Comparison(
-            float(theirs[0]), float(ours[0]), _p_value(ours - theirs), settings, as_sacrebleu
+            baseline=float(theirs[:, 0].mean()),
+            system=float(ours[:, 0].mean()),
+            p_value=p_value(theirs, ours, len(gold)),
+            settings=f"{method}|{first.settings}",
+            sacrebleu_p_value=_sacrebleu_p_value(theirs[0], ours[0]) if unit == "text" and len(runs) == 2 else None,
+            covers_seeds=covers_seeds,
         )
     return comparisons
 
 
+def p_value(baseline: np.ndarray, system: np.ndarray, examples: int) -> float:
+    """Gives the two-sided p of Welch's t, on the variance of each side's seeds plus that of the examples.
+
+    Each side has a row for each run: its score on the test set, and then on each of the shared resamples.
+    """
+    differences = system.mean(axis=0) - baseline.mean(axis=0)
+    if (gap := abs(differences[0])) < 1e-9:
+        return 1.0
+    seeded = [side[:, 0] for side in (baseline, system) if len(side) > 1]
+    variances = np.array([differences[1:].var(ddof=1), *(scores.var(ddof=1) / len(scores) for scores in seeded)])
+    freedoms = np.array([max(examples - 1, 1), *(len(scores) - 1 for scores in seeded)])
+
+    # Cochran and Cox's critical value is the mean of each part's own, weighted by its variance. Satterthwaite's
+    # degrees of freedom would call up to 12% of equal systems different when a side has two seeds.
+    def margin(log_p: float) -> float:
+        critical_values = -scipy.special.stdtrit(freedoms, np.exp(log_p) / 2)
+        return gap - variances @ critical_values / np.sqrt(variances.sum())
+
+    if not variances.any() or margin(np.log(_SMALLEST_P)) >= 0:
+        return _SMALLEST_P
+    return float(np.exp(scipy.optimize.brentq(margin, np.log(_SMALLEST_P), 0)))
+
+
+def _sacrebleu_p_value(baseline: np.ndarray, system: np.ndarray) -> float:
+    """sacreBLEU centres the absolute differences, and so finds about one pair of equal systems in eight to differ."""
+    sizes = np.abs(system - baseline)
+    return (int((sizes[1:] - sizes[1:].mean() > sizes[0]).sum()) + 1) / len(sizes)
+
+
+def _resample_texts(references: Labels, runs: Sequence[Labels]) -> list[dict[str, _Resampled]]:
+    """Scores each run from sacreBLEU's statistics, on the resamples that its `--paired-bs` draws."""
+    from nguni_jax.metrics.text_scores import sacrebleu_metrics
+
+    streams, count = list(itertools.zip_longest(*references)), len(references)
+    resamples = [np.arange(count), *np.random.default_rng(_SEED).choice(count, (RESAMPLES, count))]
+    resampled: list[dict[str, _Resampled]] = [{} for _ in runs]
+    for name, metric in sacrebleu_metrics().items():
+        for run, by_metric in zip(runs, resampled, strict=True):
+            counts = np.array(metric._extract_corpus_statistics([text for (text,) in run], streams))
+            scores = [metric._compute_score_from_stats(counts[rows].sum(axis=0).tolist()).score for rows in resamples]
+            by_metric[name] = _Resampled(np.array(scores), f"sacrebleu|{metric.get_signature()}")
+    return resampled
+
+
 def _findings(unit: Unit, gold: Labels, predicted: Labels) -> list[list[set[tuple]]]:
-    """On each side and for each example, the things to be found: a class and where it is."""
+    """Lists, for the gold and the predictions of each example, the things to be found: a class and where it is."""
     if unit == "label":
         return [[{(label, n) for n, label in enumerate(x)} for x in side] for side in (gold, predicted)]
     from seqeval.metrics.sequence_labeling import get_entities
@@ -71,7 +120,7 @@ def _findings(unit: Unit, gold: Labels, predicted: Labels) -> list[list[set[tupl
 
 
 def _resampled_scores(unit: Unit, gold: Labels, predicted: Labels, draws: np.ndarray) -> dict[str, np.ndarray]:
-    """The scores of test sets that hold each example as often as a row of `draws` says."""
+    """Scores the test sets that hold each example as often as a row of `draws` says."""
     truth, guesses = _findings(unit, gold, predicted)
     classes = {
         name: n for n, name in enumerate(sorted({x[0] for some in (*truth, *guesses) for x in some} - {UNKNOWN}))
@@ -99,21 +148,12 @@ def _resampled_scores(unit: Unit, gold: Labels, predicted: Labels, draws: np.nda
     return scores | {"f1_macro": ratio(f1.sum(axis=1), (wanted + given > 0).sum(axis=1))}
 
 
-def _compare_labels(unit: Unit, gold: Labels, *sides: Sequence[Labels]) -> dict[str, Comparison]:
-    """Both sides get the same examples in each resample. Each side's seeds are resampled too, on their own."""
-    random = np.random.default_rng(_SEED)
-
-    def draws(count: int) -> np.ndarray:
-        """The first row is the sample itself."""
-        return np.vstack([np.ones(count, int), random.multinomial(count, np.full(count, 1 / count), RESAMPLES)])
-
-    examples, means = draws(len(gold)), []
-    for runs in sides:
-        scores, seeds = [_resampled_scores(unit, gold, run, examples) for run in runs], draws(len(runs))
-        means.append({name: np.average([x[name] for x in scores], axis=0, weights=seeds.T) for name in scores[0]})
-
-    settings = f"bs:{RESAMPLES}|seed:{_SEED}|runs:{len(sides[0])},{len(sides[1])}|{library('numpy')}"
-    theirs, ours = means
-    return {
-        x: Comparison(float(theirs[x][0]), float(ours[x][0]), _p_value(ours[x] - theirs[x]), settings) for x in ours
-    }
+def _resample_labels(unit: Unit, gold: Labels, runs: Sequence[Labels]) -> list[dict[str, _Resampled]]:
+    """Scores each run on the same resamples of the examples."""
+    count, settings = len(gold), library("numpy")
+    resamples = np.random.default_rng(_SEED).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    draws = np.vstack([np.ones(count, int), resamples])
+    return [
+        {name: _Resampled(scores, settings) for name, scores in _resampled_scores(unit, gold, run, draws).items()}
+        for run in runs
+    ]

@@ -1,1 +1,1 @@
-"""The networks, in Flax. They know nothing of files, meshes or optimizers."""
+"""Holds a folder for each architecture, and the layers and interfaces that they share."""

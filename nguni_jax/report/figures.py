@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import io
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from nguni_jax.catalogue import paper
-from nguni_jax.data.paper import PaperFigure, Row
+from nguni_jax.data.published import PaperFigure, Row
 from nguni_jax.report.notes import caveats
-from nguni_jax.report.results import Results
+from nguni_jax.report.results import OWN_TABLES, Results
 from nguni_jax.report.tables import mean_over, scores_of
 
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]  # Okabe and Ito's, for all colour vision.
@@ -46,7 +46,8 @@ class Chart:
     @property
     def caption(self) -> str:
         hatched = "Hatched bars are worked out from the paper's tables, on the same test sets."
-        return " ".join([f"{self.title}.", hatched, *self.caveats])
+        has_published = any(series.is_published for series in self.series)
+        return " ".join([f"{self.title}.", *([hatched] if has_published else []), *self.caveats])
 
     def render(self, file_format: str) -> bytes:
         with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
@@ -100,9 +101,8 @@ def _chart(results: Results, figure: PaperFigure, rows: Sequence[Row]) -> Chart:
         label = f"Paper: {label}" if model[1] else f"{label} as published" if baseline[1] else label
         return Series(label=label, gains=[_over_languages(x, gain) for x in groups.values()], is_published=model[1])
 
-    family = results.family_of(rows)
-    baseline = results.baselines[family]
-    ours = [series((name, False), (baseline, False)) for name in results.names(family) if name != baseline]
+    baseline = results.baseline_for(rows)
+    ours = [series((name, False), (baseline, False)) for name in results.names(rows) if name != baseline]
     # A model on its own has only the paper's baseline to be compared with.
     ours = ours or [series((baseline, False), (figure.pairs[0][1], True))]
     theirs = [series((model, True), (base, True)) for model, base in figure.pairs]
@@ -111,10 +111,21 @@ def _chart(results: Results, figure: PaperFigure, rows: Sequence[Row]) -> Chart:
         title=figure.title,
         groups=list(groups),
         series=ours + theirs,
-        caveats=caveats(results, rows, results.names(family)),
+        caveats=caveats(results, rows, results.names(rows)),
     )
+
+
+def _own_figures(results: Results) -> Iterator[PaperFigure]:
+    """Gives a figure for each table of the user's tasks that has a model to compare with its baseline."""
+    for table in results.tables:
+        if table.name in OWN_TABLES.values() and set(results.names(table.rows)) - {results.baseline_for(table.rows)}:
+            title = f"Gain on {table.title.lower()}, averaged over languages"
+            yield PaperFigure(
+                name=table.name.replace("Table", "Figure"), title=title, table=table, by="group", pairs=[]
+            )
 
 
 def charts(results: Results) -> list[Chart]:
     rows = {table.name: table.ranked_rows for table in results.tables}
-    return [_chart(results, figure, rows[figure.table.name]) for figure in paper.FIGURES if figure.table.name in rows]
+    figures = [*paper.FIGURES, *_own_figures(results)]
+    return [_chart(results, figure, rows[figure.table.name]) for figure in figures if figure.table.name in rows]

@@ -2,8 +2,8 @@
 
 import textwrap
 
-from nguni_jax import console
-from nguni_jax.markup import latex, markdown, markdown_table
+from nguni_jax.platform import console
+from nguni_jax.platform.markup import latex, markdown, markdown_table
 from nguni_jax.report.tables import Table
 
 LINE_END = r"\\"

@@ -4,11 +4,17 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from nguni_jax.catalogue import paper
-from nguni_jax.data.paper import Row
-from nguni_jax.nglueni.records import TestResult
+from nguni_jax.data.published import Row
 from nguni_jax.report.results import Results
+from nguni_jax.sweep import recipes
+from nguni_jax.sweep.records import TestResult
 
 PUBLISHED = f"Those marked (paper) are from {paper.CITATION}, and were not run here."
+JOINT_RUNS = (
+    "A column marked (joint) is one model for several languages. Where a dataset is partly parallel, it may have been "
+    "trained on translations of test examples, which are not counted as leaked. It is tested against the "
+    "baseline's joint column."
+)
 
 
 def _tests(results: Results, row: Row, models: Sequence[str]) -> list[TestResult]:
@@ -19,16 +25,23 @@ def _missing_and_collapsed_runs(results: Results, rows: Sequence[Row], models: S
     places = collections.defaultdict(list)
     for (model, name), training in results.trainings_for(rows, models).items():
         planned, failed = len(training.plan.seeds), len(training.failures)
+        tasks = [row.task for row in rows if row.training == name]
         counts = {
             "failed": failed,
             "are unfinished": planned - failed - len(training.runs),
-            "collapsed to one class": sum(run.cell.used.collapsed for run in training.runs),
+            "collapsed to one class": sum(any(map(run.cell.used.has_collapsed_on, tasks)) for run in training.runs),
             "were repeated after a collapse": sum(
                 x.cell.attempts[0].collapsed > x.cell.used.collapsed for x in training.runs
             ),
+            "another release's trainer made": len(training.runs)
+            if training.plan.trainer != recipes.TRAINER_REVISION
+            else 0,
         }
         for state in filter(counts.get, counts):
             places[model, state].append(f"{counts[state]} of {planned} on {name}")
+        if training.set_aside:
+            state = "are kept but left out, since other settings, data, weights or another trainer made them"
+            places[model, state].append(f"{training.set_aside} on {name}")
     for (model, state), counted in places.items():
         yield f"Runs of {model} that {state}: {', '.join(counted)}."
 
@@ -50,7 +63,8 @@ def _changed_recipes(results: Results, rows: Sequence[Row], models: Sequence[str
 
 def _unlike_conditions(results: Results, rows: Sequence[Row], models: Sequence[str]) -> Iterator[str]:
     for row in rows:
-        if len({x.plan.training_digest for x in results.trainings_for([row], models).values()}) > 1:
+        plans = [x.plan for x in results.trainings_for([row], models).values() if not x.plan.is_joint]
+        if len({plan.training_digest for plan in plans}) > 1:
             yield f"The models were trained on different versions of {row.training}, and cannot be compared there."
         if len({test.digest for test in _tests(results, row, models)}) > 1:
             yield f"The models were scored on different versions of {row.task}, and cannot be compared there."
@@ -59,19 +73,34 @@ def _unlike_conditions(results: Results, rows: Sequence[Row], models: Sequence[s
 
 
 def caveats(results: Results, rows: Sequence[Row], models: Sequence[str]) -> list[str]:
-    """What makes these runs less than the paper's experiment."""
+    """Says what makes these runs less than the paper's experiment."""
     kinds = _missing_and_collapsed_runs, _changed_recipes, _unlike_conditions
     return list(dict.fromkeys(note for kind in kinds for note in kind(results, rows, models)))
 
 
+def untested_gaps(results: Results, rows: Sequence[Row], models: Sequence[str]) -> Iterator[str]:
+    tasks = collections.defaultdict[tuple[str, str, str], dict[str, None]](dict)
+    for model in models:
+        for row in rows:
+            if reason := results.why_untested(model, row):
+                tasks[model, results.baseline_of(model, row), reason][row.task] = None
+    for (model, baseline, reason), names in tasks.items():
+        where = "" if len(names) == len({row.task for row in rows}) else f" on {', '.join(names)}"
+        yield f"{model} is not tested against {baseline}{where}, since {reason}."
+
+
 def limits_reached(results: Results, rows: Sequence[Row], models: Sequence[str]) -> Iterator[str]:
     tests = [test for row in rows for test in _tests(results, row, models)]
-    for key, what in ("share_cut", "inputs were cut"), ("share_capped", "outputs reached the length limit"):
+    for key, what in (
+        ("share_cut", "inputs were cut"),
+        ("share_capped", "outputs reached the length limit"),
+        ("share_unknown", "tokens were unknown to the tokenizer"),
+    ):
         shares = sorted({round(100 * test.circumstances.get(key, 0)) for test in tests})
         if shares and shares[-1]:
             yield f"{' to '.join(map(str, dict.fromkeys([shares[0], shares[-1]])))}% of a test set's {what}."
     if any(test.lacks_scores for test in tests):
-        yield "METEOR, ROUGE-L and CIDEr need Java. Run the sweep again where there is one, and it adds them."
+        yield "METEOR, ROUGE-L and CIDEr need Java. A report made where there is one has them."
 
 
 def on_datasets(results: Results, rows: Sequence[Row]) -> list[str]:

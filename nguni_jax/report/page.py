@@ -9,10 +9,11 @@ import jinja2
 
 from nguni_jax import __version__
 from nguni_jax.catalogue import paper
-from nguni_jax.data.paper import Row
+from nguni_jax.data.published import Row
 from nguni_jax.report.figures import Chart
-from nguni_jax.report.results import Results, read_predictions
+from nguni_jax.report.results import Results
 from nguni_jax.report.tables import Table, leaderboards
+from nguni_jax.sweep.saved_predictions import read_records
 
 _SHOWN_CHARACTERS = 400
 
@@ -22,12 +23,12 @@ def _shown(text: str) -> str:
 
 
 def _examples(results: Results, row: Row, count: int) -> Iterator[dict[str, Any]]:
-    """The first few, from each model's first seed, so that nobody has picked them."""
+    """Gives the first few examples, from each model's first seed, so that nobody has picked them."""
     test_set, predictions = results.test_set(row), {}
     assert test_set is not None
     for (model, name), training in results.trainings.items():
         if name == row.training and any(test.digest == test_set.digest for test in training.tests(row.task)):
-            predictions[model] = read_predictions(training.runs[0].predictions(row.task), count)
+            predictions[model] = read_records(training.runs[0].predictions(row.task), count)
     for records in zip(*predictions.values(), strict=False):
         text, target = records[0]["input"], records[0]["target"]
         answers = {model: record["prediction"] for model, record in zip(predictions, records, strict=True)}
@@ -42,8 +43,11 @@ def _examples(results: Results, row: Row, count: int) -> Iterator[dict[str, Any]
             }
 
 
-def render_page(results: Results, tables: Sequence[Table], charts: Sequence[Chart], examples: int) -> str:
+def render_page(
+    results: Results, tables: Sequence[Table], charts: Sequence[Chart], examples: int, quote_own_tasks: bool
+) -> str:
     rows = [row for table in results.tables for row in table.ranked_rows]
+    quoted = [row for row in rows if quote_own_tasks or row.training in paper.TRAININGS]
     datasets: dict[Any, dict[str, None]] = {}
     for row in rows:
         if test_set := results.test_set(row):
@@ -56,7 +60,7 @@ def render_page(results: Results, tables: Sequence[Table], charts: Sequence[Char
         tables=tables,
         figures=[(chart, base64.b64encode(chart.render("svg")).decode()) for chart in charts],
         datasets=datasets,
-        examples=[(row, found) for row in rows if (found := list(_examples(results, row, examples)))],
+        examples=[(row, found) for row in quoted if (found := list(_examples(results, row, examples)))],
         citation=paper.CITATION,
         version=__version__,
     )

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nguni_jax.markup import latex, markdown
+from nguni_jax.platform.markup import latex, markdown
+from nguni_jax.platform.storage import replace_bytes, writing
 from nguni_jax.report import formats
 from nguni_jax.report.figures import Chart, charts
 from nguni_jax.report.page import render_page
 from nguni_jax.report.results import Results
 from nguni_jax.report.spreadsheets import spreadsheets
 from nguni_jax.report.tables import Table
-from nguni_jax.storage import replace_bytes, writing
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
@@ -35,11 +35,11 @@ def _markdown_document(tables: Sequence[Table], figures: Sequence[Chart]) -> str
     return "\n\n".join(["# NGLUEni results", *map(formats.as_markdown, tables), *pictures]) + "\n"
 
 
-def write_report(results: Results, tables: Sequence[Table], examples: int) -> Path:
-    """Returns the page."""
+def write_report(results: Results, tables: Sequence[Table], examples: int, quote_own_tasks: bool) -> Path:
+    """Writes every file of the report, and returns the path of the page."""
     folder, figures = results.folder / "report", charts(results)
     texts = {
-        "index.html": render_page(results, tables, figures, examples),
+        "index.html": render_page(results, tables, figures, examples, quote_own_tasks),
         "report.md": _markdown_document(tables, figures),
         "report.tex": _latex_document(tables, figures),
         **{f"{table.slug}.tex": formats.as_tabular(table) for table in tables},

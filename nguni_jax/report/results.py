@@ -2,22 +2,26 @@
 
 import dataclasses
 import functools
-import itertools
 import statistics
+import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from nguni_jax.catalogue import paper
-from nguni_jax.data.files import File
-from nguni_jax.data.paper import PaperTable, Row
-from nguni_jax.data.readers import json_objects
+from nguni_jax.data.published import PaperTable, Row
 from nguni_jax.data.task import usual_metric
-from nguni_jax.errors import UserError, suggestion
-from nguni_jax.metrics.significance import FEWEST_EXAMPLES, Comparison, compare
-from nguni_jax.nglueni.records import CellResult, Entrant, Failure, Family, Plan, Sweep, TestResult, TestSet
+from nguni_jax.metrics.significance import FEWEST_EXAMPLES, FEWEST_SEEDS, Comparison, compare
+from nguni_jax.platform.errors import UserError, suggestion
+from nguni_jax.sweep.experiments import dataset_of
+from nguni_jax.sweep.records import CellResult, Entrant, Failure, Plan, Sweep, TestResult, TestSet
+from nguni_jax.sweep.saved_predictions import gold_and_predictions, refresh_scores
 
+Side = Literal["understanding", "generation"]
 Variant = Literal["scores", "unseen_scores", "first_reference_scores"]
+
+_JOINT_MARK = " (joint)"
+OWN_TABLES: dict[Side, str] = {"understanding": "Table A", "generation": "Table B"}
 
 
 class Summary(NamedTuple):
@@ -33,7 +37,7 @@ class Run(NamedTuple):
     cell: CellResult
 
     def predictions(self, task: str) -> Path:
-        return self.folder / self.cell.used.name / f"{task}.jsonl"
+        return self.cell.used.predictions(self.folder, task)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,9 +47,14 @@ class Training:
     plan: Plan
     runs: list[Run]
     failures: dict[int, str]
+    set_aside: int
+    """How many finished runs of earlier plans the sweep also holds."""
 
     def tests(self, task: str) -> list[TestResult]:
         return [run.cell.used.tests[task] for run in self.runs] if task in self.plan.tests else []
+
+    def only(self, task: str) -> "Training":
+        return dataclasses.replace(self, plan=self.plan.model_copy(update={"tests": {task: self.plan.tests[task]}}))
 
     def summary(self, task: str, metric: str, of: Variant = "scores") -> Summary | None:
         scores = [(getattr(test, of) or {}).get(metric) for test in self.tests(task)]
@@ -58,25 +67,45 @@ def _read_training(folder: Path, plan: Plan) -> Training:
     runs, failures = [], {}
     for seed in plan.seeds:
         cell = plan.cell(folder, seed)
-        if (result := CellResult.read(cell / "result.json")) and result.used.covers(plan.tests):
+        if result := CellResult.finished_in(cell, plan):
+            for attempt in result.tested:
+                refresh_scores(attempt, cell, plan)
             runs.append(Run(seed, cell, result))
-        elif failure := Failure.read(cell / "failure.json"):
+        elif failure := Failure.read_if_intact(cell / "failure.json"):
             failures[seed] = failure.message
-    return Training(plan=plan, runs=runs, failures=failures)
+    set_aside = sum(path.parents[1].name != plan.recipe for path in folder.glob("*/seed-*/result.json"))
+    return Training(plan=plan, runs=runs, failures=failures, set_aside=set_aside)
 
 
-def read_predictions(path: Path, limit: int | None = None) -> list[dict[str, Any]]:
-    records = list(itertools.islice(json_objects(File(path)), limit))
-    for place, record in records:
-        if not record.keys() >= {"input", "prediction", "target"}:
-            raise UserError(f"{place} is not as the sweep wrote it.")
-    return [record for _, record in records]
+def differences(first: Training, second: Training, task: str) -> list[str]:
+    """Names whatever, besides the model, could explain a gap between two sets of runs on a test set."""
+
+    def conditions(training: Training) -> dict[str, object]:
+        plan, tests = training.plan, training.tests(task)
+        return plan.settings | {
+            "DTYPE": {test.circumstances["dtype"] for test in tests},
+            "the trainer": plan.trainer,
+            "the training data": plan.training_digest,
+            "the test set": (plan.tests[task].digest, plan.tests[task].unit),
+        }
+
+    ours, theirs = conditions(first), conditions(second)
+    return [name for name in ours | theirs if name not in ours or name not in theirs or ours[name] != theirs[name]]
 
 
-def _column(path: Path, name: str, count: int) -> list[list[str]]:
-    if len(records := read_predictions(path)) != count:
-        raise UserError(f"{path} has {len(records):,} lines, and the sweep wrote {count:,}.")
-    return [[x[name]] if isinstance(x[name], str) else x[name] for x in records]
+def _compare(baseline: Training, system: Training, task: str) -> dict[str, Comparison]:
+    theirs, ours = (
+        [gold_and_predictions(run.predictions(task), side.plan.tests[task]) for run in side.runs]
+        for side in (baseline, system)
+    )
+    gold, _ = theirs[0]
+    return compare(baseline.plan.tests[task].unit, gold, [run for _, run in theirs], [run for _, run in ours])
+
+
+def _own_rows(task: str, test: TestSet) -> list[Row]:
+    dataset = dataset_of(task, test.language) or task
+    metrics = [test.metric or usual_metric(test.unit), *(["bleu"] if test.unit == "text" else [])]
+    return [Row(dataset, dataset, test.language, task, task, metric) for metric in dict.fromkeys(metrics)]
 
 
 class Results:
@@ -86,21 +115,31 @@ class Results:
         self.folder = folder
         self.models = sweep.models
         self.models = [self._model_called(name) for name in dict.fromkeys(models)] or sweep.models
-        self.trainings: dict[tuple[str, str], Training] = {
-            (model.name, plan.training): _read_training(path.parent, plan)
-            for model in self.models
-            for path in sorted(model.folder(folder).glob("*/plan.json"))
-            if (plan := Plan.read(path)) and plan.identity == model.identity
-        }
-        self.models = [model for model in self.models if any(name == model.name for name, _ in self.trainings)]
+        self.trainings: dict[tuple[str, str], Training] = {}
+        """By column and training set. A model's joint runs have a column of their own, under each of their tasks."""
+        for model in self.models:
+            plans = ((path.parent, Plan.read(path)) for path in sorted(model.folder(folder).glob("*/plan.json")))
+            found = [_read_training(place, plan) for place, plan in plans if plan and plan.identity == model.identity]
+            self.trainings |= {(model.name, x.plan.training): x for x in found if not x.plan.is_joint}
+            for joint in (x for x in found if x.plan.is_joint):
+                self.trainings |= {(model.name + _JOINT_MARK, task): joint.only(task) for task in joint.plan.tests}
         if not any(training.runs or training.failures for training in self.trainings.values()):
             raise UserError(f"No cell of the sweep in {folder} has finished yet.")
-        self.baselines: dict[Family, str] = {model.family: model.name for model in reversed(self.models)}
-        named = [self._model_called(name) for name in dict.fromkeys(baselines)]
-        if len({model.family for model in named}) < len(named):
-            raise UserError("Give one --baseline for each architecture.")
-        self.baselines |= {model.family: model.name for model in named}
-        self._comparisons = functools.cache(self._compare)
+        self._named_baselines = [self._model_called(name).name for name in baselines]
+        self.baselines = {side: self._baseline(side) for side in typing.get_args(Side) if self.rows_of(side)}
+        self._comparisons = functools.cache(_compare)
+
+    def _baseline(self, side: Side) -> str:
+        """Takes the named baseline, or else the first model. One that also generates gives way in understanding."""
+        names = self.names(self.rows_of(side))
+        named = [name for name in names if name in self._named_baselines]
+        if side == "understanding":
+            generators = {model.name for model in self.models if "text_to_text" in model.kinds}
+            others = [name for name in names if name.removesuffix(_JOINT_MARK) not in generators]
+            named, names = [name for name in named if name in others] or named, others or names
+        if len(named) > 1:
+            raise UserError(f"Give one --baseline for {side}, and not both {named[0]} and {named[1]}.")
+        return (named or names)[0]
 
     def _model_called(self, name: str) -> Entrant:
         names = [model.name for model in self.models]
@@ -110,7 +149,7 @@ class Results:
         raise UserError(f"The sweep has no model {name}.{suggestion(name, names) or f' It has {names}.'}")
 
     def test_set(self, row: Row) -> TestSet | None:
-        """None unless some model was to be scored on the row."""
+        """Gives the row's test set, or None unless some model was to be scored on it."""
         plans = (x.plan for (_, name), x in self.trainings.items() if name == row.training)
         return next((plan.tests[row.task] for plan in plans if row.task in plan.tests), None)
 
@@ -118,11 +157,36 @@ class Results:
         keys = ((model, row.training) for row in rows for model in models)
         return {key: self.trainings[key] for key in keys if key in self.trainings}
 
-    def family_of(self, rows: Sequence[Row]) -> Family:
-        return "t5" if any((test := self.test_set(row)) and test.unit == "text" for row in rows) else "xlmr"
+    def side_of(self, rows: Sequence[Row]) -> Side:
+        is_text = any((test := self.test_set(row)) and test.unit == "text" for row in rows)
+        return "generation" if is_text else "understanding"
 
-    def names(self, family: Family) -> list[str]:
-        return [model.name for model in self.models if model.family == family]
+    def rows_of(self, side: Side) -> list[Row]:
+        return [row for table in self.tables if self.side_of(table.rows) == side for row in table.ranked_rows]
+
+    def baseline_for(self, rows: Sequence[Row]) -> str:
+        return self.baselines[self.side_of(rows)]
+
+    def baseline_of(self, model: str, row: Row) -> str:
+        """Names the column that a model is tested against. For joint runs that is the baseline's own, if it has any."""
+        baseline = self.baseline_for([row])
+        joint = baseline + _JOINT_MARK
+        return (
+            joint
+            if model.endswith(_JOINT_MARK) and model != joint and (joint, row.training) in self.trainings
+            else baseline
+        )
+
+    def names(self, rows: Sequence[Row]) -> list[str]:
+        """Lists the columns that were to be scored on any of the rows."""
+        wanted = {(row.training, row.task) for row in rows}
+        planned = (
+            name
+            for (name, training), x in self.trainings.items()
+            for task in x.plan.tests
+            if (training, task) in wanted
+        )
+        return list(dict.fromkeys(planned))
 
     def summary(self, model: str, row: Row, of: Variant = "scores") -> Summary | None:
         training = self.trainings.get((model, row.training))
@@ -130,46 +194,50 @@ class Results:
 
     @functools.cached_property
     def tables(self) -> list[PaperTable]:
-        """The paper's and the user's own, with only the rows that were planned."""
-        theirs = {row.training for table in paper.TABLES for row in table.rows}
-        own = {name: x.plan.tests[name] for (_, name), x in self.trainings.items() if name not in theirs}
+        """The paper's tables and the user's own, with only the rows that were planned."""
+        own = {name: x.plan.tests[name] for (_, name), x in self.trainings.items() if name not in paper.TRAININGS}
         own_tables = [
             PaperTable(
-                name=f"Table {letter}",
-                title=f"Your own {kind} tasks",
+                name=name,
+                title=f"Your own {side} tasks",
                 rows=[
-                    Row(name, name, "", name, name, metric)
-                    for name, test in own.items()
-                    if (test.unit == "text") == (kind == "generation")
-                    for metric in [usual_metric(test.unit), *["bleu"] * (test.unit == "text")]
+                    row for x in own.items() if (x[1].unit == "text") == (side == "generation") for row in _own_rows(*x)
                 ],
             )
-            for letter, kind in (("A", "understanding"), ("B", "generation"))
+            for side, name in OWN_TABLES.items()
         ]
         tables = (
             dataclasses.replace(x, rows=list(filter(self.test_set, x.rows))) for x in [*paper.TABLES, *own_tables]
         )
         return [table for table in tables if table.rows]
 
-    def against_baseline(self, model: str, row: Row) -> Comparison | None:
-        return self._comparisons(model, self.baselines[self.family_of([row])], row.training, row.task).get(row.metric)
+    def _sides(self, model: str, row: Row) -> tuple[Training, Training] | None:
+        """Gives the baseline's runs and another model's, if both have scores on the row."""
+        baseline = self.baseline_of(model, row)
+        theirs, ours = (self.trainings.get((name, row.training)) for name in (baseline, model))
+        if model != baseline and theirs and ours and theirs.tests(row.task) and ours.tests(row.task):
+            return theirs, ours
+        return None
 
-    def _compare(self, model: str, baseline: str, training: str, task: str) -> dict[str, Comparison]:
-        sides = [x for name in (baseline, model) if (x := self.trainings.get((name, training))) and x.tests(task)]
-        if model == baseline or len(sides) < 2 or len({side.plan.tests[task].digest for side in sides}) > 1:
-            return {}
-        count = sides[0].tests(task)[0].examples
-        if count < FEWEST_EXAMPLES:
-            return {}
-        # In the order that `t5x score` takes the files of a pattern, which then gives the same p.
-        paths = [sorted(run.predictions(task) for run in side.runs) for side in sides]
-        theirs, ours = ([_column(path, "prediction", count) for path in side] for side in paths)
-        if sides[0].plan.tests[task].unit == "text":
-            theirs, ours = theirs[:1], ours[:1]
-        return compare(sides[0].plan.tests[task].unit, _column(paths[0][0], "target", count), theirs, ours)
+    def why_untested(self, model: str, row: Row) -> str | None:
+        """Says why the model's gap to the baseline gets no p-value, if there is such a gap and it gets none."""
+        if not (sides := self._sides(model, row)):
+            return None
+        if unlike := differences(*sides, row.task):
+            return f"the runs differ in {' and '.join(unlike)}"
+        if min(len(side.runs) for side in sides) < FEWEST_SEEDS:
+            return "one seed cannot show how much runs vary"
+        if sides[0].tests(row.task)[0].examples < FEWEST_EXAMPLES:
+            return f"there are under {FEWEST_EXAMPLES} examples"
+        return None
+
+    def against_baseline(self, model: str, row: Row) -> Comparison | None:
+        if not (sides := self._sides(model, row)) or self.why_untested(model, row):
+            return None
+        return self._comparisons(*sides, row.task).get(row.metric)
 
     def troubles(self) -> Iterator[str]:
-        """For the terminal only, since a message may hold paths."""
+        """Lists the failures. They are for the terminal only, since a message may hold paths."""
         for (model, name), training in self.trainings.items():
             for seed, message in training.failures.items():
                 yield f"{model} on {name}, seed {seed}, failed. {message}"

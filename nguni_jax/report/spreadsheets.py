@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nguni_jax.markup import spreadsheet
+from nguni_jax.platform.markup import spreadsheet
 from nguni_jax.report.notes import caveats
 from nguni_jax.report.results import Results
 from nguni_jax.report.tables import published
@@ -25,6 +25,7 @@ _SUMMARY = [
     "signature",
 ]
 _RUN = ["seed", "attempt", "used", "collapsed", "score", "score_without_leaked", "predictions", "signature"]
+_MAKER = ["trainer_revision", "software"]
 
 
 def _as_csv(columns: list[str], records: Iterable[dict[str, Any]]) -> str:
@@ -37,19 +38,19 @@ def _as_csv(columns: list[str], records: Iterable[dict[str, Any]]) -> str:
 def _measurements(results: Results) -> Iterator[tuple]:
     for table in results.tables:
         for task_row in table.ranked_rows:
-            for model in results.names(results.family_of(table.rows)):
+            for model in results.names(table.rows):
                 training = results.trainings.get((model, task_row.training))
                 if training and (tests := training.tests(task_row.task)):
                     for metric in tests[0].scores:
                         row = task_row._replace(metric=metric)
-                        place = table.name, model, row.training, row.task, metric
+                        place = table.name, model, training.plan.training, row.task, metric
                         yield dict(zip(_PLACE, place, strict=True)), row, training
 
 
 def _summaries(results: Results) -> Iterator[dict[str, Any]]:
     for place, row, training in _measurements(results):
         if summary := training.summary(row.task, row.metric):
-            unseen = training.summary(row.task, row.metric, "unseen_scores") if not row.is_zero_shot else None
+            unseen = training.summary(row.task, row.metric, "unseen_scores")
             single = training.summary(row.task, row.metric, "first_reference_scores")
             comparison = results.against_baseline(place["model"], row)
             yield (
@@ -57,7 +58,7 @@ def _summaries(results: Results) -> Iterator[dict[str, Any]]:
                 | summary._asdict()
                 | {
                     "source": "this sweep",
-                    "baseline": comparison and results.baselines[results.family_of([row])],
+                    "baseline": comparison and results.baseline_of(place["model"], row),
                     "p_value": comparison and comparison.p_value,
                     "majority": training.plan.tests[row.task].majority.get(row.metric),
                     "mean_without_leaked": unseen and unseen.mean,
@@ -76,25 +77,25 @@ def _summaries(results: Results) -> Iterator[dict[str, Any]]:
 def _runs(results: Results) -> Iterator[dict[str, Any]]:
     for place, row, training in _measurements(results):
         for run in training.runs:
-            for attempt in run.cell.attempts:
+            for attempt in run.cell.tested:
                 if test := attempt.tests.get(row.task):
-                    predictions = run.folder / attempt.name / f"{row.task}.jsonl"
+                    predictions = attempt.predictions(run.folder, row.task)
                     yield place | {
                         "seed": run.seed,
                         "attempt": attempt.name,
                         "used": attempt is run.cell.used,
-                        "collapsed": attempt.collapsed,
+                        "collapsed": attempt.has_collapsed_on(row.task),
                         "score": test.scores[row.metric],
-                        "score_without_leaked": None
-                        if row.is_zero_shot
-                        else (test.unseen_scores or {}).get(row.metric),
+                        "score_without_leaked": (test.unseen_scores or {}).get(row.metric),
                         "predictions": predictions.relative_to(results.folder).as_posix(),
                         "signature": test.signatures[row.metric],
+                        "trainer_revision": training.plan.trainer,
+                        "software": attempt.software,
                     }
 
 
 def spreadsheets(results: Results) -> dict[str, str]:
     return {
         "results.csv": _as_csv(_PLACE + _SUMMARY, _summaries(results)),
-        "runs.csv": _as_csv(_PLACE + _RUN, _runs(results)),
+        "runs.csv": _as_csv(_PLACE + _RUN + _MAKER, _runs(results)),
     }

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nguni_jax.catalogue import paper
-from nguni_jax.data.paper import PaperTable, Published, Row
-from nguni_jax.metrics.significance import LEVEL, RESAMPLES
-from nguni_jax.nglueni.records import Family
+from nguni_jax.data.published import PaperTable, Published, Row
+from nguni_jax.metrics.significance import LEVEL
 from nguni_jax.report import notes
-from nguni_jax.report.results import Results, Summary, Variant
+from nguni_jax.report.results import Results, Side, Summary, Variant
 
 ABSENT = "-"
-_COLLAPSE_NOTE = "A † marks a score that includes a run which collapsed to one class."
+_COLLAPSE_NOTE = "A † marks a score that includes a run which collapsed to one class, there or in training."
 METRICS = {
     "accuracy": "accuracy",
     "f1_micro": "micro F1",
     "f1_weighted": "weighted F1",
+    "f1_macro": "macro F1",
     "bleu": "BLEU",
     "bleu_lowercase": "BLEU, lower-cased",
     "chrf": "chrF",
@@ -74,8 +74,12 @@ def _is_significant(results: Results, model: str, row: Row) -> bool:
 
 
 def _has_collapse(results: Results, model: str, rows: Sequence[Row]) -> bool:
-    runs = (run for training in results.trainings_for(rows, [model]).values() for run in training.runs)
-    return any(run.cell.used.collapsed for run in runs)
+    return any(
+        run.cell.used.has_collapsed_on(row.task)
+        for row in rows
+        for training in results.trainings_for([row], [model]).values()
+        for run in training.runs
+    )
 
 
 def _main_row(results: Results, row: Row, models: Sequence[str], decimals: int) -> list[Entry]:
@@ -90,48 +94,54 @@ def _main_row(results: Results, row: Row, models: Sequence[str], decimals: int) 
 
 
 def _variants(results: Results, row: Row, models: Sequence[str]) -> Iterator[tuple[str, Variant]]:
-    """The other ways of scoring the row's predictions that a reader should see below it."""
+    """Lists the other ways of scoring the row's predictions that a reader should see below it."""
     tests = [test for training in results.trainings_for([row], models).values() for test in training.tests(row.task)]
-    leaked = max((x.examples - x.unseen_examples for x in tests if x.unseen_examples is not None), default=0)
-    if leaked and not row.is_zero_shot:  # A zero-shot model never saw the training set that leaks.
-        yield f"without {leaked:,} leaked", "unseen_scores"
+    leaked = dict.fromkeys(x.examples - x.unseen_examples for x in tests if x.unseen_examples is not None)
+    if any(leaked):  # A joint run has seen more than a separate one.
+        yield f"without {' or '.join(f'{count:,}' for count in leaked)} leaked", "unseen_scores"
     if any(test.first_reference_scores for test in tests):
         yield "first reference only", "first_reference_scores"
 
 
 def _legend(results: Results, table: PaperTable, models: Sequence[str]) -> Iterator[str]:
-    family = results.family_of(table.rows)
+    side = results.side_of(table.rows)
     yield "Each score is a mean ± its standard deviation over (n) seeds."
     tested = {
         row.metric for row in table.rows for model in models if len(models) > 1 and results.against_baseline(model, row)
     }
     if tested:
         yield (
-            f"A * marks a difference from {results.baselines[family]} at p < {LEVEL}, by {RESAMPLES:,} paired "
-            "bootstrap resamples, with no correction for the number of tests."
+            f"A * marks a difference from {results.baselines[side]} at p < {LEVEL}, by Welch's t on the "
+            "variance of the seeds and of the examples, with no correction for the number of tests."
         )
         if untested := dict.fromkeys(METRICS[row.metric] for row in table.rows if row.metric not in tested):
             yield f"{', '.join(untested)} are not tested."
+    if len(models) > 1:
+        yield from notes.untested_gaps(results, table.rows, models)
     if any(_has_collapse(results, model, table.rows) for model in models):
         yield _COLLAPSE_NOTE
-    if family == "xlmr":
+    if side == "understanding":
         yield "Majority always answers the training set's commonest label."
     if any(of == "unseen_scores" for row in table.rows for _, of in _variants(results, row, models)):
-        yield "Leaked test examples have an input that is also in the training set."
+        yield "Leaked test examples have an input that is also in the data that the run was fine-tuned on."
+        if any(" or " in label for row in table.rows for label, _ in _variants(results, row, models)):
+            yield "Where two counts are given, the second is for the joint runs, whose scores cover fewer examples."
+    if any(x.plan.is_joint for x in results.trainings_for(table.rows, models).values()):
+        yield notes.JOINT_RUNS
     if _published_models(table.rows):
         yield notes.PUBLISHED
     in_paper = next((len(x.ranked_rows) for x in paper.TABLES if x.name == table.name), 0)
     if len(table.ranked_rows) < in_paper:
         yield f"This has {len(table.ranked_rows)} of the paper's {in_paper} test sets."
-    if family == "t5" or any((test := results.test_set(row)) and test.unit == "span" for row in table.rows):
+    if side == "generation" or any((test := results.test_set(row)) and test.unit == "span" for row in table.rows):
         yield from table.notes
 
 
 def score_table(results: Results, table: PaperTable, only: str | None = None) -> Table:
-    """With `only`, it has one model, and names no other."""
-    family = results.family_of(table.rows)
-    models = [only] if only else results.names(family)
-    header = ["Dataset", "Language", "Metric", *models, *(["Majority"] if family == "xlmr" else [])]
+    """Lays out one of the paper's tables. With `only`, it has one model, and names no other."""
+    side = results.side_of(table.rows)
+    models = [only] if only else results.names(table.rows)
+    header = ["Dataset", "Language", "Metric", *models, *(["Majority"] if side == "understanding" else [])]
     header += [f"{name} (paper)" for name in _published_models(table.rows)]
     rows, signatures = [], []
     for row in table.rows:
@@ -158,7 +168,7 @@ def score_table(results: Results, table: PaperTable, only: str | None = None) ->
 
 
 def choices_table(results: Results, only: str | None = None) -> Table:
-    """Every run of the cells that had more than one, or that collapsed."""
+    """Lists every run of the cells that had more than one, or that collapsed."""
     rows = []
     for (model, name), training in results.trainings.items():
         metric = next(row.metric for table in results.tables for row in table.rows if row.training == name)
@@ -166,7 +176,7 @@ def choices_table(results: Results, only: str | None = None) -> Table:
             attempts = run.cell.attempts
             for attempt in attempts if len(attempts) > 1 or attempts[0].collapsed else ():
                 outcome = {
-                    "collapsed": attempt.collapsed,
+                    "collapsed": attempt.has_collapsed_on(name),
                     "diverged": attempt.diverged,
                     "used": attempt is run.cell.used,
                 }
@@ -188,7 +198,7 @@ def choices_table(results: Results, only: str | None = None) -> Table:
 
 
 def mean_over(rows: Sequence[Row], value_of: Callable[[Row], float | None]) -> float | None:
-    """None unless every row has a value, since a mean over fewer could not be compared."""
+    """Gives the mean, or None unless every row has a value, since a mean over fewer could not be compared."""
     values = [value for row in rows if (value := value_of(row)) is not None]
     return statistics.fmean(values) if values and len(values) == len(rows) else None
 
@@ -202,10 +212,10 @@ def scores_of(results: Results, model: str, is_published: bool) -> Callable[[Row
     return value_of
 
 
-def _leaderboard(results: Results, family: Family) -> Table:
-    rows = [row for table in results.tables if results.family_of(table.rows) == family for row in table.ranked_rows]
+def _leaderboard(results: Results, side: Side) -> Table:
+    rows = results.rows_of(side)
     groups = {row.group: [other for other in rows if other.group == row.group] for row in rows}
-    overall, models = [row for row in rows if published(row)] or rows, results.names(family)
+    overall, models = [row for row in rows if published(row)] or rows, results.names(rows)
 
     def line(name: str, is_published: bool) -> list[Entry]:
         entries = [Entry(f"{name} (paper)" if is_published else name, None, is_published)]
@@ -218,6 +228,11 @@ def _leaderboard(results: Results, family: Family) -> Table:
     lines = [line(name, False) for name in models] + [line(name, True) for name in _published_models(rows)]
     metrics = " or ".join(dict.fromkeys(METRICS[row.metric] for row in rows))
     legend = [f"Each column is our mean over (n) test sets, the same for every model, of their {metrics}."]
+    if own := [row.task for row in rows if row not in overall]:
+        heading = "Mean of the paper's tasks"
+        legend.append(f"The first column leaves out {', '.join(own)}, for which the paper has no scores.")
+    else:
+        heading = "Mean"
     if _published_models(rows):
         legend.append(notes.PUBLISHED)
     if any(_has_collapse(results, model, rows) for model in models):
@@ -226,8 +241,8 @@ def _leaderboard(results: Results, family: Family) -> Table:
         legend.append("Some translation scores use several references, which raises them. The paper may have used one.")
     return Table(
         name="Leaderboard",
-        title="Understanding" if family == "xlmr" else "Generation",
-        header=["Model", f"Mean ({len(overall)})", *(f"{group} ({len(x)})" for group, x in groups.items())],
+        title=side.capitalize(),
+        header=["Model", f"{heading} ({len(overall)})", *(f"{group} ({len(x)})" for group, x in groups.items())],
         text_columns=1,
         rows=sorted(lines, key=lambda entries: -1 if entries[1].value is None else entries[1].value, reverse=True),
         notes=legend + notes.caveats(results, rows, models),
@@ -235,7 +250,7 @@ def _leaderboard(results: Results, family: Family) -> Table:
 
 
 def leaderboards(results: Results) -> list[Table]:
-    return [_leaderboard(results, family) for family in ("xlmr", "t5") if family in results.baselines]
+    return [_leaderboard(results, side) for side in results.baselines]
 
 
 def all_tables(results: Results) -> list[Table]:

@@ -1,1 +1,1 @@
-"""One trainer for every objective: the compiled step, the loop around it and the run folder."""
+"""Compiles the training step, and fits it to the devices."""

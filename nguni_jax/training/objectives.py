@@ -8,14 +8,12 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array
 
 from nguni_jax.data.batches import Batch
-from nguni_jax.models.dropout import Dropout
-from nguni_jax.models.layers import Compute
-from nguni_jax.models.t5 import T5, T5Config
-from nguni_jax.models.xlmr import Xlmr, XlmrConfig
+from nguni_jax.models.interfaces import Encoder, EncoderConfig, Generator, GeneratorConfig
+from nguni_jax.models.layers.compute import Compute
+from nguni_jax.models.layers.dropout import Dropout
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,13 +34,16 @@ class Objective(Protocol):
 def _cross_entropy(
     logits: Array, labels: Array, weights: Array, z_loss: float, smoothing: float
 ) -> tuple[Array, Array]:
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    # A sum picks out each label's logit. The gradient of a lookup would be a scatter, in a pass of its own.
+    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
+    normaliser = jax.nn.logsumexp(logits, axis=-1)
+    losses = normaliser - jnp.sum(logits, axis=-1, where=is_label)
     if smoothing:  # As in T5X: spread over the other classes, and less the entropy, so that the least loss is 0.
         each = smoothing / (logits.shape[-1] - 1)
         entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each)
         losses = (1 - smoothing - each) * losses - each * jax.nn.log_softmax(logits).sum(axis=-1) - entropy
     if z_loss:
-        losses += z_loss * jax.nn.logsumexp(logits, axis=-1) ** 2
+        losses += z_loss * normaliser**2
     weights = weights.astype(jnp.float32)
     return jnp.sum(losses * weights), jnp.sum(weights)
 
@@ -54,7 +55,9 @@ class TextToText:
     z_loss: float = 0.0
     smoothing: float = 0.0
 
-    def loss(self, model: T5, batch: Mapping[str, Array], dropout: Dropout, compute: Compute) -> tuple[Array, Array]:
+    def loss(
+        self, model: Generator, batch: Mapping[str, Array], dropout: Dropout, compute: Compute
+    ) -> tuple[Array, Array]:
         logits = model(
             batch["encoder_input_tokens"],
             batch["decoder_input_tokens"],
@@ -67,9 +70,10 @@ class TextToText:
             logits, batch["decoder_target_tokens"], batch["decoder_loss_weights"], self.z_loss, self.smoothing
         )
 
-    def work(self, config: T5Config, batch: Batch) -> Work:
-        counts = [np.count_nonzero(batch[name], axis=1) for name in ("encoder_input_tokens", "decoder_target_tokens")]
-        return Work(tokens=int(np.sum(counts)), flops=sum(map(config.training_flops, *(x.tolist() for x in counts))))
+    def work(self, config: GeneratorConfig, batch: Batch) -> Work:
+        inputs = batch.get("encoder_segment_ids", np.ones_like(batch["encoder_input_tokens"]))
+        counts = [np.count_nonzero(x, axis=1) for x in (inputs, batch["decoder_loss_weights"])]
+        return Work(tokens=int(np.sum(counts)), flops=sum(map(config.generator_flops, *(x.tolist() for x in counts))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +83,15 @@ class PickedTokens:
     z_loss: float = 0.0
     smoothing: float = 0.0
 
-    def loss(self, model: Xlmr, batch: Mapping[str, Array], dropout: Dropout, compute: Compute) -> tuple[Array, Array]:
+    def loss(
+        self, model: Encoder, batch: Mapping[str, Array], dropout: Dropout, compute: Compute
+    ) -> tuple[Array, Array]:
         features = batch["tokens"], batch["positions"], batch.get("segments"), batch["picks"]
         logits = model(*features, dropout=dropout, compute=compute)
         return _cross_entropy(logits, batch["labels"], batch["weights"], self.z_loss, self.smoothing)
 
-    def work(self, config: XlmrConfig, batch: Batch) -> Work:
+    def work(self, config: EncoderConfig, batch: Batch) -> Work:
         tokens = int((batch["segments"] > 0).sum()) if "segments" in batch else batch["tokens"].size
         return Work(
-            tokens=tokens, flops=config.training_flops(tokens, batch["tokens"].shape[1], int(batch["weights"].sum()))
+            tokens=tokens, flops=config.encoder_flops(tokens, batch["tokens"].shape[1], int(batch["weights"].sum()))
         )

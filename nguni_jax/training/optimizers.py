@@ -9,11 +9,11 @@ import jax
 import numpy as np
 import optax
 
-from nguni_jax import sharding
 from nguni_jax.checkpoints.stored import AdafactorState
-from nguni_jax.errors import UserError
+from nguni_jax.config.settings import Settings
 from nguni_jax.models.network import Weights, is_stacked
-from nguni_jax.settings import Recipe
+from nguni_jax.platform import sharding
+from nguni_jax.platform.errors import UserError
 
 
 def _update_each_layer(update: Callable[..., Any], gradients: jax.Array, state: Any, weights: jax.Array) -> Any:
@@ -54,24 +54,24 @@ def _decays(weights: Any) -> dict[str, bool]:
     return {name: "norm" not in name and "bias" not in name for name in weights}
 
 
-def make_optimizer(recipe: Recipe) -> optax.GradientTransformation:
+def make_optimizer(settings: Settings) -> optax.GradientTransformation:
     """Turns gradients into a direction. The step multiplies that by the learning rate, which is not compiled in."""
-    if recipe.optimizer == "adamw":
+    if settings.optimizer == "adamw":
         scale = optax.scale_by_adam(eps=1e-8)
-    elif recipe.optimizer == "adafactor":  # The Trainer's: it factors every matrix, and ignores the weights' size.
+    elif settings.optimizer == "adafactor":  # The Trainer's: it factors every matrix, and ignores the weights' size.
         scale = _per_matrix(
             optax.chain(optax.scale_by_factored_rms(min_dim_size_to_factor=0), optax.clip_by_block_rms(1))
         )
     else:
         parts = (
             optax.scale_by_factored_rms(
-                min_dim_size_to_factor=recipe.adafactor_min_factored, step_offset=recipe.adafactor_step_offset
+                min_dim_size_to_factor=settings.adafactor_min_factored, step_offset=settings.adafactor_step_offset
             ),
             optax.clip_by_block_rms(1),
             optax.scale_by_param_block_rms(),
         )
         scale = _per_matrix(optax.chain(*parts))
-    decay = optax.add_decayed_weights(recipe.weight_decay, _decays) if recipe.weight_decay else optax.identity()
+    decay = optax.add_decayed_weights(settings.weight_decay, _decays) if settings.weight_decay else optax.identity()
     return optax.named_chain(("scale", scale), ("decay", decay))
 
 
@@ -91,10 +91,10 @@ def with_adafactor_state(fresh: Any, stored: AdafactorState, step: int) -> Any:
     return jax.tree.map_with_path(replaced, fresh)
 
 
-def _t5x_rate(recipe: Recipe, factors: str, step: int) -> float:
-    step, warmup = max(0, step - recipe.schedule_offset), max(recipe.warmup_steps, 1)
+def _t5x_rate(settings: Settings, factors: str, step: int) -> float:
+    step, warmup = max(0, step - settings.schedule_offset), max(settings.warmup_steps, 1)
     values = {
-        "constant": recipe.learning_rate,
+        "constant": settings.learning_rate,
         "linear_warmup": min(1, step / warmup),
         "rsqrt_decay": max(step, warmup) ** -0.5,
         "rsqrt_normalized_decay": (warmup / max(step, warmup)) ** 0.5,
@@ -102,15 +102,15 @@ def _t5x_rate(recipe: Recipe, factors: str, step: int) -> float:
     return max(1e-8, math.prod(values[name.strip()] for name in factors.split("*")))
 
 
-def learning_rate(recipe: Recipe, done: int, total: int, first_step: int = 0) -> float:
+def learning_rate(settings: Settings, done: int, total: int, first_step: int = 0) -> float:
     """The rate of the update that follows `done` of a run's `total`. Warm-up starts from 0, as in Transformers."""
-    if recipe.schedule_factors:
-        return _t5x_rate(recipe, recipe.schedule_factors, first_step + done)
-    warmup = recipe.warmup_steps
+    if settings.schedule_factors:
+        return _t5x_rate(settings, settings.schedule_factors, first_step + done)
+    warmup = settings.warmup_steps
     if done < warmup:
-        return recipe.learning_rate * done / warmup
-    if recipe.schedule == "linear":
-        return recipe.learning_rate * (total - done) / (total - warmup)
-    if recipe.schedule == "rsqrt":
-        return recipe.learning_rate * math.sqrt(max(warmup, 1) / max(done, 1))
-    return recipe.learning_rate
+        return settings.learning_rate * done / warmup
+    if settings.schedule == "linear":
+        return settings.learning_rate * (total - done) / (total - warmup)
+    if settings.schedule == "rsqrt":
+        return settings.learning_rate * math.sqrt(max(warmup, 1) / max(done, 1))
+    return settings.learning_rate

@@ -1,0 +1,64 @@
+"""Estimates every training workload's best speed on a GPU that is not at hand, and prints Markdown.
+
+    python -m benchmarks.estimates [WORKLOAD...] [--target 8xH100]
+
+Each preset's largest step is compiled for the large model, as `t5x plan` does it. That needs JAX's CUDA plugin, and
+no GPU, weights or network. Nothing runs, so a real step is slower.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import inputs, steps
+from benchmarks.measuring import print_header, print_row
+from nguni_jax.plan.targets import Target, find_target
+from nguni_jax.platform.errors import UserError
+
+_COLUMNS = "Workload", "Microbatches x rows", "Attention", "GB", "Collectives, GB", "Best ms a step", "Best examples/s"
+
+
+def _estimate(workload: str, target: Target, folder: Path) -> None:
+    from nguni_jax.jobs.job import plan_job
+    from nguni_jax.plan import costs
+
+    costs.require_real_compiler(target)
+    model = inputs.random_model(f"{steps.FAMILIES[workload]}-large")
+    job = plan_job(steps.recipe(workload, model.name, folder), folder, model)
+    step = costs.compile_step(job, target)
+    trainer, kernel = step.trainer, step.trainer.compute.attention_kernel
+    print_row(
+        workload,
+        f"{trainer.microbatches} x {trainer.rows_per_device(step.rows)}",
+        kernel.name if kernel else "plain",
+        f"{step.device_bytes / 1e9:.1f}",
+        f"{step.best.collective_bytes / 1e9:.1f}",
+        f"{1e3 * step.best.seconds:,.1f}",
+        f"{job.settings.batch_size / step.best.seconds:,.1f}",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.estimates", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(steps.FAMILIES)}")
+    parser.add_argument("--target", default="H100", help="NVIDIA GPUs, named as for `t5x plan`; default: H100")
+    options = parser.parse_args()
+    if unknown := set(options.workloads).difference(steps.FAMILIES):
+        parser.error(f"there is no workload {unknown.pop()}")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    try:
+        target = find_target(options.target)
+        print(f"Estimates for {target.count} x {target.name}, from the compiled steps.")
+        print_header(*_COLUMNS)
+        for workload in options.workloads or steps.FAMILIES:
+            with tempfile.TemporaryDirectory() as folder:
+                _estimate(workload, target, Path(folder))
+    except UserError as error:
+        raise SystemExit(f"error: {error}") from error
+
+
+if __name__ == "__main__":
+    main()

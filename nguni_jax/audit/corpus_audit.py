@@ -1,0 +1,104 @@
+"""Audits an adaptation corpus: its size, its duplicates, what a run would make of it, and test text within it."""
+
+import array
+from typing import Any
+
+import numpy as np
+
+from nguni_jax.config import registry
+from nguni_jax.config.screening import Screening, Unchecked, describe
+from nguni_jax.config.settings import Settings
+from nguni_jax.data.corpus.masking import Masking
+from nguni_jax.data.corpus.mixture import Corpus
+from nguni_jax.data.corpus.noise import NoiseScheme
+from nguni_jax.data.corpus.overlap import TestSets
+from nguni_jax.data.corpus.sources import TextSource
+from nguni_jax.data.corpus.unlabelled import UnlabelledExamples
+from nguni_jax.data.files.readers import in_chunks
+from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary, Vocabulary
+from nguni_jax.platform import console
+
+
+def _scan(language: str, source: TextSource, test_sets: TestSets) -> tuple[dict[str, Any], set[int]]:
+    """Counts a language's text in one pass, and gathers the test sets' runs of words that it holds."""
+    hashes, size, kept, overlapping, shared = array.array("q"), 0, 0, 0, set()
+    with console.progress() as update:
+        for chunk in in_chunks(source.documents()):
+            hashes.extend(map(hash, chunk))
+            found = test_sets.search(chunk)
+            size += len("".join(chunk).encode())
+            kept += len("".join(test_sets.remainder(chunk, found)).encode())
+            overlapping += int(found.overlaps.sum())
+            shared.update(found.shared.tolist())
+            update(0, f"{language}: {size:,} bytes searched")
+    ordered = np.sort(hashes)
+    counts = {"documents": len(hashes), "bytes": size, "duplicates": int(np.sum(ordered[1:] == ordered[:-1]))}
+    return counts | {"overlapping": overlapping, "overlapping_bytes": size - kept}, shared
+
+
+def _vocabulary_and_noise(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, NoiseScheme | Masking]:
+    if corpus.objective == "span_corruption":
+        from nguni_jax.models import architectures  # Only an audit of a corpus waits for JAX.
+
+        noise_scheme = next(filter(None, (architecture.noise_scheme for architecture in architectures.known())))
+        return ByteVocabulary(), settings.adjust_noise(noise_scheme(ByteVocabulary(), settings.noise_scheme))
+    from nguni_jax.checkpoints.transformers_folder import hub_vocabulary
+
+    vocabulary = hub_vocabulary(corpus.tokenizer)
+    assert isinstance(vocabulary, PieceVocabulary)
+    return vocabulary, Masking.for_vocabulary(vocabulary)
+
+
+def audit_corpus(settings: Settings) -> dict[str, Any]:
+    """Describes the corpus as it is given. Shares and epochs are of what a run keeps, in its usual model's tokens."""
+    corpus = registry.find_corpus(settings)
+    screening = Screening.of([corpus], settings.own_tasks, settings.drop_test_overlap)
+    test_sets, is_filtered = screening.test_sets, settings.drop_test_overlap not in (False, [])
+    kept = corpus.without_overlap(test_sets) if is_filtered else corpus
+    examples = UnlabelledExamples(kept, *_vocabulary_and_noise(corpus, settings), **settings.batching())
+    unchecked = screening.unchecked or Unchecked()
+    steps = settings.last_step(0, lambda: examples.per_epoch)
+    trained = examples.tokens_trained(0, steps)
+    languages, shared = {}, set()
+    for (language, streams), share in zip(examples.streams.items(), examples.shares, strict=True):
+        counts, runs = _scan(language, corpus.sources[language], test_sets)
+        if language in unchecked.languages and not counts["overlapping"]:
+            counts |= {"overlapping": None, "overlapping_bytes": None}
+        languages[language] = counts | {"share": float(share), "epochs": trained[language] / len(streams.train)}
+        shared |= runs
+    touched = test_sets.examples_touched(np.fromiter(shared, np.uint64))
+    overlap = {name: {"overlapping": count, "examples": total} for name, (count, total) in touched.items()}
+    basis = {"steps": steps, "tokens_of": corpus.tokenizer or "bytes", "filtered": is_filtered}
+    return basis | {"languages": languages, "test_sets": overlap, "unchecked": unchecked.model_dump()}
+
+
+def show_corpus_audit(name: str, audit: dict[str, Any]) -> None:
+    def part(count: int | None, total: int) -> str:
+        return "unchecked" if count is None else f"{count:,} ({count / total:.1%})"
+
+    console.report(f"{name}, over {audit['steps']:,} steps in the tokens of {audit['tokens_of']}", style="bold")
+    rows = [
+        (
+            language,
+            f"{x['documents']:,}",
+            f"{x['bytes']:,}",
+            part(x["duplicates"], x["documents"]),
+            part(x["overlapping"], x["documents"]),
+            part(x["overlapping_bytes"], x["bytes"]),
+            f"{x['share']:.1%}",
+            f"{x['epochs']:,.2f}",
+        )
+        for language, x in audit["languages"].items()
+    ]
+    header = "language", "documents", "bytes", "duplicates", "with test text", "bytes to drop", "share", "epochs"
+    console.report_table(header, rows)
+    found = [
+        (task, part(x["overlapping"], x["examples"])) for task, x in audit["test_sets"].items() if x["overlapping"]
+    ]
+    if found:
+        console.report_table(("test set", "examples in the corpus"), found)
+    for sentence in describe(list(audit["test_sets"]), Unchecked(**audit["unchecked"]), "was searched for"):
+        console.report(f"  {sentence}")
+    if found:
+        outcome = "A run drops those passages." if audit["filtered"] else "DROP_TEST_OVERLAP = False trains on them."
+        console.report(f"  The corpus overlaps {len(found)} of the {len(audit['test_sets'])} test sets. {outcome}")

@@ -1,0 +1,1 @@
+"""Reads T5X's run files and checkpoints, and writes its checkpoints."""

@@ -1,0 +1,1 @@
+"""Turns gin into checked settings, and names into tasks."""

@@ -1,0 +1,130 @@
+"""Looks up tasks and corpora by name, among the catalogue's and the user's own."""
+
+import dataclasses
+import fnmatch
+from collections.abc import Mapping, Sequence
+
+from nguni_jax import catalogue
+from nguni_jax.config.inference_settings import InferenceSettings
+from nguni_jax.config.settings import SeqioSource, Settings
+from nguni_jax.config.usage import RunKind
+from nguni_jax.data.corpus.mixture import Corpus
+from nguni_jax.data.own_task import OwnTask
+from nguni_jax.data.task import Task
+from nguni_jax.platform.errors import UserError, suggestion
+
+DEFAULT_CORPUS = catalogue.SPAN_CORRUPTION.name
+RECIPES = {task.recipe for task in catalogue.TASKS}
+
+
+def find_tasks(patterns: Sequence[str], own: Mapping[str, OwnTask]) -> list[Task]:
+    """The tasks that names, mixtures' names or patterns such as `*_xh` stand for, each once."""
+    built_in = {task.name: task for task in catalogue.TASKS}
+    for name in own:
+        if name in built_in or name in catalogue.MIXTURES:
+            raise UserError(f"{name} is one of the benchmark's names. Give your task another.")
+    names: list[str] = []
+    for pattern in patterns:
+        found = [task.name for task in catalogue.MIXTURES.get(pattern, ())] or fnmatch.filter(
+            [*built_in, *own], pattern
+        )
+        if not found and is_corpus(pattern):
+            raise UserError(
+                f"{pattern} is unlabelled text. Name a labelled task, and fine-tune an adapted model first."
+            )
+        if not found:
+            hint = (
+                suggestion(pattern, [*built_in, *own, *catalogue.MIXTURES, *(x.name for x in catalogue.CORPORA)])
+                or " See `t5x data list`."
+            )
+            if fnmatch.filter(built_in, f"{pattern}_*"):
+                hint = f" For all its languages, write '{pattern}_*'."
+            raise UserError(f"There is no task {pattern}.{hint}")
+        names += found
+    return [built_in.get(name) or own[name].as_task(name) for name in dict.fromkeys(names)]
+
+
+def find_task(name: str, own: Mapping[str, OwnTask]) -> Task:
+    task, *others = find_tasks(name.split(","), own)
+    if others:
+        raise UserError(f"{name} stands for several tasks. Name one, such as {task.name}.")
+    return task
+
+
+def needs_seqio(source: SeqioSource, name: str | None) -> bool:
+    """For T5X's run files, and for a name that only the user's own modules could know."""
+    if source.use_seqio or not (source.task_modules and name):
+        return source.use_seqio
+    try:
+        return not (is_corpus(name) or find_tasks(name.split(","), source.own_tasks))
+    except UserError:
+        return True
+
+
+def find_inference_tasks(settings: InferenceSettings) -> list[Task]:
+    if not settings.mixture_or_task_name:
+        raise UserError("MIXTURE_OR_TASK_NAME is not set. Name a task with --gin.MIXTURE_OR_TASK_NAME=...")
+    tasks = find_tasks(settings.mixture_or_task_name.split(","), settings.own_tasks)
+    for task in tasks:
+        task.split(settings.split)
+    return tasks
+
+
+def find_trainable_tasks(name: str, own: Mapping[str, OwnTask]) -> list[Task]:
+    """Finds the tasks that one model is to train on, which must be of one kind."""
+    tasks = find_tasks(name.split(","), own)
+    if other := next((task for task in tasks if task.kind != tasks[0].kind), None):
+        raise UserError(
+            f"{name} stands for tasks of several kinds: {tasks[0].name} is {tasks[0].kind}, and {other.name} is "
+            f"{other.kind}. One model trains on one kind."
+        )
+    return tasks
+
+
+def scopes_of(task: Task) -> set[str]:
+    """The gin scopes whose macros apply to a task."""
+    return {task.name, task.kind, task.recipe, *(name for name, tasks in catalogue.MIXTURES.items() if task in tasks)}
+
+
+def find_training_data(settings: Settings) -> Corpus | list[Task]:
+    name = settings.mixture_or_task_name
+    return find_corpus(settings) if is_corpus(name) else find_trainable_tasks(name, settings.own_tasks)
+
+
+def _corpus_named(name: str) -> Corpus | None:
+    return next((corpus for corpus in catalogue.CORPORA if name.startswith(corpus.name)), None)
+
+
+def corpus_preset(name: str) -> str | None:
+    """Names the gin file that trains on a corpus, or on one language of it."""
+    return corpus.preset if (corpus := _corpus_named(name)) else None
+
+
+def is_corpus(name: str) -> bool:
+    return corpus_preset(name) is not None
+
+
+def find_corpus(settings: Settings) -> Corpus:
+    """The named mixture or one language's task, over the user's files if there are any."""
+    name = settings.mixture_or_task_name
+    choices = {}
+    for corpus in catalogue.CORPORA:
+        if settings.corpus and name.startswith(corpus.name):
+            corpus = corpus.with_files(settings.corpus, settings.corpus_column, settings.corpus_licence)
+        if settings.sampling_alpha is not None:
+            corpus = dataclasses.replace(corpus, alpha=settings.sampling_alpha)
+        choices[corpus.name] = corpus
+        choices |= {corpus.task_name(language): corpus.only(language) for language in corpus.sources}
+    if name not in choices:
+        raise UserError(f"There is no task or mixture {name}.{suggestion(name, choices)}")
+    return choices[name]
+
+
+def run_kind(source: SeqioSource, name: str) -> RunKind:
+    """Says what kind of run trains on the named data, or scores it."""
+    if needs_seqio(source, name):
+        return "SeqIO"
+    if corpus := _corpus_named(name):
+        return "span corruption" if corpus.objective == "span_corruption" else "masked LM"
+    tasks = find_tasks(name.split(","), source.own_tasks)
+    return "text-to-text" if any(task.kind == "text_to_text" for task in tasks) else "tagging or classification"

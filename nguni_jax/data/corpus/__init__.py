@@ -1,0 +1,1 @@
+"""Turns unlabelled text into noised examples."""

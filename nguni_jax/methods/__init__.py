@@ -1,0 +1,1 @@
+"""Says what a model learns from each kind of data, and how that is validated."""

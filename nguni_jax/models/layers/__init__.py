@@ -1,0 +1,1 @@
+"""Provides the building blocks that every architecture shares."""

@@ -1,0 +1,38 @@
+"""Says which keys each query may see."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+# Finite, so that a padding query with nothing to attend to gives numbers and not NaN.
+MASKED = -1e30
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Mask:
+    """Lets a query see the keys of its own segment and, if it is causal, none after its own position.
+
+    Segments number the examples packed into a row from 1, with 0 for padding. Full rows of one example need none.
+    """
+
+    query_segments: Int[Any, "batch queries"] | None = None
+    key_segments: Int[Any, "batch keys"] | None = None
+    causal: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def same_segment(self) -> Bool[Array, "batch 1 queries keys"] | None:
+        """Compares the segments of each query and key, if there are any."""
+        if self.query_segments is None or self.key_segments is None:
+            return None
+        return self.query_segments[:, None, :, None] == self.key_segments[:, None, None, :]
+
+    def hide(self, scores: Array) -> Array:
+        """Lowers each score that its query may not see so far that it gets no weight."""
+        if (same := self.same_segment()) is not None:
+            scores += jnp.where(same, 0, MASKED)
+        if self.causal:
+            scores += jnp.where(jnp.tri(scores.shape[-1], dtype=bool), 0, MASKED)
+        return scores

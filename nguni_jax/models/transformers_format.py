@@ -1,0 +1,97 @@
+"""Says what an architecture must tell of how Transformers stores it."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nguni_jax.data.vocabularies import PieceVocabulary, SpecialIds, Vocabulary, tokenizer_file
+from nguni_jax.models.interfaces import Head, ModelConfig
+from nguni_jax.models.lazy import Tensors
+from nguni_jax.platform.errors import UserError, first_line
+
+TheirConfig = Mapping[str, Any]
+"""The contents of a config.json."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TokenizerClass:
+    """One of Transformers' tokenizer classes."""
+
+    name: str
+    special_tokens: Mapping[str, tuple[str, str]]
+    """For each field of `SpecialIds`, the key that names its token in tokenizer_config.json, and the usual token."""
+    older_files: tuple[str, ...]
+    """The files from which Transformers builds it where there is no tokenizer.json."""
+    name_for_bytes: str | None = None
+    """The class of those of the architecture's models that read bytes."""
+    options: Callable[[Mapping[str, Any], Head], dict[str, Any]] = lambda spec, head: {}
+    """Gives the settings without which Transformers would alter a tokenizer.json, or not suit it to a head."""
+
+    def vocabulary(self, tokenizer_json: str, origin: str, named: Mapping[str, Any] = {}) -> PieceVocabulary:
+        """Looks up the special tokens, which are the usual ones unless the tokenizer's settings have `named` others."""
+        file, ids = tokenizer_file(tokenizer_json), {}
+        try:
+            known = file.index.ids
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"The tokenizer.json of {origin} is damaged ({first_line(error)}).") from error
+        for role, (key, usual) in self.special_tokens.items():
+            token = token_text(named.get(key) or usual)
+            if token not in known:
+                raise UserError(f"The tokenizer of {origin} has no {token}. Name its {key} in tokenizer_config.json.")
+            ids[role] = known[token]
+        return PieceVocabulary(file, SpecialIds(**{"start": ids["pad"], **ids}))
+
+
+def token_text(token: str | Mapping[str, Any]) -> str:
+    return token if isinstance(token, str) else token["content"]
+
+
+class TransformersFormat(abc.ABC):
+    """Converts one architecture's configuration and weights to and from a Transformers folder."""
+
+    model_types: tuple[str, ...]
+    tokenizer: TokenizerClass
+
+    @abc.abstractmethod
+    def title(self, vocabulary: Vocabulary) -> str:
+        """Names the family, for a model card."""
+
+    @abc.abstractmethod
+    def import_model(self, theirs: TheirConfig, tensors: Tensors) -> tuple[ModelConfig, Tensors]:
+        """Gives our configuration, and the tensors under the names of `their_name`. It may be given no tensors."""
+
+    def foreseen_fault(self, theirs: TheirConfig) -> str | None:
+        """Says why the weights will not do, if the configuration already shows it."""
+        return None
+
+    @abc.abstractmethod
+    def export_config(self, config: Any, special: SpecialIds) -> dict[str, Any]:
+        """Gives a config.json that Transformers 4 and 5 read alike."""
+
+    @abc.abstractmethod
+    def their_name(self, name: str, layer: int, config: Any) -> str:
+        """Names the tensor that holds one of our weights, or one layer of a stacked one."""
+
+    def constant_tensors(self, config: Any) -> dict[str, np.ndarray]:
+        """Gives any tensors that Transformers' class needs besides our weights."""
+        return {}
+
+
+def import_labels(theirs: TheirConfig, count: int) -> list[str]:
+    """Gives a head's labels, or none if its answer is not simply the best of them."""
+    if count < 2 or theirs.get("problem_type") in ("regression", "multi_label_classification"):
+        return []
+    names = theirs.get("id2label", {})
+    return [str(names.get(str(number), f"LABEL_{number}")) for number in range(count)]
+
+
+INPUT_LENGTH_KEY = "nguni_jax_input_length"
+
+
+def export_head(config: ModelConfig) -> dict[str, Any]:
+    """Gives the keys of config.json that hold the labels and the input length."""
+    labels = {"id2label": dict(enumerate(config.labels)), "label2id": {x: n for n, x in enumerate(config.labels)}}
+    return (labels if config.labels else {}) | ({INPUT_LENGTH_KEY: config.input_length} if config.input_length else {})

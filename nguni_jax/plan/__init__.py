@@ -1,0 +1,1 @@
+"""Works out what a run would do and cost, on this machine or another."""

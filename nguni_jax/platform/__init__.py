@@ -1,0 +1,1 @@
+"""Deals with the machine: messages, paths, hosts, devices and where arrays live."""

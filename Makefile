@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
@@ -31,11 +31,10 @@ wheels: .venv/installed
 
 # Needs uv. The result names versions only, so it installs from any index.
 lock:
-	uv pip compile pyproject.toml --extra test --universal --python-version 3.11 --no-annotate --no-header \
+	uv pip compile pyproject.toml --extra test --universal --python-version $(shell cat .python-version) --no-annotate --no-header \
 		--quiet --output-file requirements.lock
 
 .venv/installed: pyproject.toml requirements.lock
-	@test -x $(BIN)/python || $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("Python 3.11, 3.12 or 3.13 is needed, as in: make PYTHON=python3.13")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
 	touch $@

@@ -49,7 +49,7 @@ while true; do
 
   # The machines' own Python is too old. gcloud repeats a command whose connection drops, so each must bear that.
   if tpus tpu-vm scp "$wheels/$wheel" "$project" "$worker_script" "$name:" --recurse --worker=all &&
-    on_all "pip install -q uv && python3 -m uv venv --allow-existing -p 3.12 env && $install" &&
+    on_all "pip install -q uv && python3 -m uv venv --allow-existing -p 3.14 env && $install" &&
     on_all "cd project && $folders bash ../tpu_worker.sh $train"; then
     exit 0
   fi

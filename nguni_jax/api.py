@@ -27,26 +27,37 @@ def load_model(
     *,
     num_beams: int | None = None,
     max_length: int | None = None,
+    max_new_tokens: int | None = None,
     length_penalty: float | None = None,
     batch_size: int | None = None,
     prefix: str | None = None,
+    source_language: str | None = None,
+    target_language: str | None = None,
     max_unknown_share: float | None = None,
 ) -> "Model":
     """From a run folder, a checkpoint, or a Hugging Face folder or id. The options are those of `t5x predict`."""
+    from nguni_jax.checkpoints.loading import open_model
     from nguni_jax.inference import model_kinds
 
     if max_length is not None and not 2 <= max_length <= MAX_LENGTH:
         raise UserError(f"max_length counts the start token, and must be from 2 to {MAX_LENGTH:,}.")
+    if max_new_tokens is not None and (max_length or not 1 <= max_new_tokens <= MAX_LENGTH):
+        raise UserError(f"max_new_tokens must be from 1 to {MAX_LENGTH:,}, and stands in place of max_length.")
     options: dict[str, Any] = {"dtype": dtype, "num_beams": num_beams, "length_penalty": length_penalty}
     options |= {"decode_batch_size": batch_size, "prefix": prefix, "max_unknown_share": max_unknown_share}
-    options["task_feature_lengths"] = max_length and {"targets": max_length - 1}
+    options |= {"source_language": source_language, "target_language": target_language}
+    if targets := max_new_tokens or (max_length and max_length - 1):
+        options["task_feature_lengths"] = {"targets": targets}
     try:
         settings = PredictionSettings(**{key: value for key, value in options.items() if value is not None})
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
         option = str(fault["loc"][0]).removeprefix("decode_")
         raise UserError(f"{option} cannot take {fault['input']!r}. {fault['msg']}.") from error
-    return model_kinds.load_model(str(name), settings)
+    stored = open_model(str(name))
+    if max_length and stored.config.head == "causal_lm":
+        raise UserError(f"{stored.name} is a decoder, whose max_length would count its input. Give max_new_tokens.")
+    return model_kinds.as_its_kind(stored, settings)
 
 
 def _task(name: str, gin_file: str | None) -> Task:

@@ -38,5 +38,6 @@ def register_gin_tasks(*gin_files: str, vocabulary: seqio.Vocabulary | None = No
 
 
 for _corpus in catalogue.CORPORA:
-    register_corpus(_corpus)
+    if _corpus.objective != "causal_lm":  # SeqIO's features are an encoder's inputs and targets.
+        register_corpus(_corpus)
 use_vocabulary(seqio.ByteVocabulary())

@@ -7,9 +7,12 @@ import jax
 import numpy as np
 import torch
 
+from nguni_jax.data.corpus.continuation import Continuation
 from nguni_jax.data.corpus.masking import Masking
-from nguni_jax.data.packing import encode, pack
-from nguni_jax.data.pairs import Pairs
+from nguni_jax.data.packing import pack
+from nguni_jax.data.pairs import Frame, Pairs
+from nguni_jax.data.vocabularies import DocumentVocabulary
+from nguni_jax.inference.framing import frame_between, needs_languages
 from tests.xlmr_support import SENTENCES
 
 TEXTS = [" ".join(sentence.split()[: 2 + n]) for n, sentence in enumerate(SENTENCES[:5])]
@@ -31,11 +34,24 @@ def _masked(model, tokenizer):
     return Examples(batch, np.arange(batch["picks"].size), theirs)
 
 
-def labelled_inputs(tokenizer, texts, labels, *, tagging):
-    """Pads one example to a row, with each word's label on its first token."""
+def _documents(model, tokenizer):
+    vocabulary = DocumentVocabulary(model.vocabulary.file, model.vocabulary.special)
+    text = vocabulary.encode_joined(TEXTS)[None]
+    batch = Continuation(vocabulary.special.end).batch(text, None, text.size + 3)
+    theirs = dict(tokenizer([x + tokenizer.eos_token for x in TEXTS], padding=True, return_tensors="pt"))
+    theirs["labels"] = theirs["input_ids"].masked_fill(theirs["attention_mask"] == 0, -100)
+    batch["picks"] = np.arange(batch["tokens"].size)[None]
+    return Examples(batch, np.flatnonzero(batch["weights"]), theirs)
+
+
+def labelled_inputs(tokenizer, texts, labels, *, tagging, causal=False):
+    """Pads one example to a row, with each word's label on its first token, or if `causal` on its last."""
     if not tagging:
         return {**tokenizer(texts, padding=True, return_tensors="pt"), "labels": torch.tensor(labels)[:, 0]}
-    if type(tokenizer).__name__ == "ByT5Tokenizer":
+    if causal:
+        inputs = tokenizer(texts, padding=True, return_tensors="pt")
+        starts = [[inputs.char_to_token(n, x.end() - 1) for x in re.finditer(r"\S+", y)] for n, y in enumerate(texts)]
+    elif type(tokenizer).__name__ == "ByT5Tokenizer":
         inputs = tokenizer(texts, padding=True, return_tensors="pt")
         starts = [[word.start() for word in re.finditer(rb"\S+", text.encode())] for text in texts]
     else:
@@ -53,17 +69,28 @@ def _labelled(model, tokenizer):
     tagging, random = model.config.head == "tagging", np.random.default_rng(0)
     inputs = [text.split() if tagging else [text] for text in TEXTS]
     labels = [random.integers(len(model.config.labels), size=len(words)).tolist() for words in inputs]
-    encoded = encode(inputs, model.vocabulary, 64, tagging=tagging, with_start=model.config.reads_start_token)
+    encoded = model.config.encode(inputs, model.vocabulary, 64)
     batch, places = pack(
         [segment for x, y in zip(encoded, labels, strict=True) for segment in x.labelled(y).segments], 96
     )
     assert len(batch["tokens"]) < len(TEXTS)
-    return Examples(batch, places, labelled_inputs(tokenizer, TEXTS, labels, tagging=tagging))
+    return Examples(
+        batch,
+        places,
+        labelled_inputs(tokenizer, TEXTS, labels, tagging=tagging, causal=model.config.reading == "causal"),
+    )
 
 
 def _pairs(model, tokenizer):
     targets = [text.split()[-1] for text in TEXTS]
-    pairs = Pairs.encode(zip(TEXTS, targets, strict=True), model.vocabulary, 64, 64)
+    frame = Frame()
+    if needs_languages(model.config):
+        frame, tokenizer.src_lang, tokenizer.tgt_lang = (
+            frame_between("xh", "zu", model.vocabulary),
+            "xho_Latn",
+            "zul_Latn",
+        )
+    pairs = Pairs.encode(zip(TEXTS, targets, strict=True), model.vocabulary, 64, 64, frame)
     rows = [[0, 1, 2], [3, 4]]
     batch = pairs.pack(rows, pairs.room_for(rows))
     theirs = dict(tokenizer(TEXTS, text_target=targets, padding=True, return_tensors="pt"))
@@ -72,7 +99,7 @@ def _pairs(model, tokenizer):
 
 
 def examples_for(model, tokenizer):
-    make = {"masked_lm": _masked, "generation": _pairs}.get(model.config.head, _labelled)
+    make = {"masked_lm": _masked, "generation": _pairs, "causal_lm": _documents}.get(model.config.head, _labelled)
     return make(model, tokenizer)
 
 
@@ -84,5 +111,7 @@ def our_answers(network, weights, examples):
     return logits.reshape(-1, logits.shape[-1])[examples.places]
 
 
-def their_answers(output, examples):
+def their_answers(output, examples, head):
+    if head == "causal_lm":  # Transformers shifts the labels itself.
+        return output.logits[:, :-1][examples.theirs["labels"][:, 1:] != -100].detach().numpy()
     return output.logits[examples.theirs["labels"] != -100].detach().numpy()

@@ -183,13 +183,13 @@ def make_trainer(
     from nguni_jax.models.layers.dropout import Dropout
     from nguni_jax.models.network import Network
     from nguni_jax.platform import sharding
-    from nguni_jax.training.objectives import PickedTokens, TextToText
+    from nguni_jax.training.objectives import NextToken, PickedTokens, TextToText
     from nguni_jax.training.optimizers import make_optimizer
     from nguni_jax.training.step import Trainer
 
     return Trainer(
         network=Network(config),
-        objective=(TextToText if config.head == "generation" else PickedTokens)(z_loss),
+        objective={"generation": TextToText, "causal_lm": NextToken}.get(config.head, PickedTokens)(z_loss),
         optimizer=make_optimizer(Settings.model_construct(**recipe)),
         max_gradient_norm=recipe.get("max_gradient_norm", 1.0),
         dropout=Dropout(dropout_rate, shares_attention_masks=shared),

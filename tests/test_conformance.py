@@ -25,12 +25,15 @@ HEADS = {
     "roberta": ["masked_lm", "tagging", "classification"],
     "xlmr": ["masked_lm", "tagging", "classification"],
     "t5": ["generation", "tagging", "classification"],
+    **{family: ["causal_lm", "tagging", "classification"] for family in ("llama", "qwen2", "qwen3", "gemma3")},
+    "m2m100": ["generation"],
 }
 REAL = {
     "google-bert/bert-base-multilingual-cased": HEADS["bert"],
     "FacebookAI/roberta-base": HEADS["roberta"],
     "FacebookAI/xlm-roberta-base": HEADS["xlmr"],
     "google/flan-t5-small": HEADS["t5"],
+    "HuggingFaceTB/SmolLM2-135M-Instruct": HEADS["llama"],
 }
 TINY_CASES = [(name, head) for name, heads in HEADS.items() for head in heads]
 CASES = TINY_CASES + [pytest.param(name, head, marks=pytest.mark.slow) for name in REAL for head in REAL[name]]
@@ -43,7 +46,7 @@ def model(name, head, tiny_model):
 
 def test_these_cases_cover_the_registry(tiny_model):
     heads = {x.name: set(open_model(str(tiny_model(x.name))).config.possible_heads) for x in architectures.known()}
-    assert heads == {name: set(heads) for name, heads in HEADS.items()}
+    assert heads == {name: set(HEADS[name]) for name in heads}
 
 
 @pytest.mark.parametrize(("name", "head"), CASES)
@@ -58,7 +61,7 @@ def test_packed_logits_and_gradients_equal_those_of_transformers_on_padded_rows(
 
     weights = dict(model.read_weights())
     answers = parity.our_answers(Network(model.config), weights, examples)
-    assert support.relative_error(answers, parity.their_answers(expected, examples)) < 1e-4
+    assert support.relative_error(answers, parity.their_answers(expected, examples, head)) < 1e-4
     loss, gradients = support.loss_and_gradients(support.make_trainer(model.config), weights, examples.batch)
     assert loss == pytest.approx(expected.loss.item(), rel=1e-5)
     gradients = export_weights(model.config, gradients.items())
@@ -66,7 +69,9 @@ def test_packed_logits_and_gradients_equal_those_of_transformers_on_padded_rows(
     assert len(gradients) + len(constants) == len(list(theirs.parameters()))
     parameters = dict(theirs.named_parameters(remove_duplicate=False))
     for key, gradient in gradients.items():
-        if key.endswith("key.bias"):  # It shifts all of a query's scores alike, so its gradient is only rounding.
+        if key.endswith("key.bias") or (
+            key.endswith("k_proj.bias") and head == "generation"
+        ):  # It shifts all of a query's scores alike, so its gradient is only rounding.
             assert np.abs(gradient).max() < 1e-5
         else:
             assert support.relative_error(gradient, parameters[key].grad.numpy()) < 1e-4, key
@@ -112,13 +117,15 @@ def test_the_step_lowers_for_accelerators(model, name, lora, tiny_model):
 
 @pytest.mark.system
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators add in an order that varies")
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", [architecture.name for architecture in architectures.known()])
 def test_a_killed_run_resumes_bit_for_bit(name, tiny_model, t5x):
     tags = "tagging" in HEADS[name]
     (xlmr_support if tags else t5_support).write_tasks()
     run = f"train --gin_file=finetune.gin --gin_file=tasks.gin --gin.INITIAL_CHECKPOINT_PATH={tiny_model(name)}"
     run += f" --gin.MIXTURE_OR_TASK_NAME={'ner' if tags else 'last'} --gin.BATCH_SIZE=1 --gin.TRAIN_STEPS=40"
     run += " --gin.SAVE_PERIOD=14 --gin.KEEP_CHECKPOINTS=None --gin.EVAL_PERIOD=0"
+    if not tags:
+        run += " --gin.last/Task.source_language=xh --gin.last/Task.target_language=zu"
     t5x(run, "--gin.MODEL_DIR=steady")
     with subprocess.Popen(support.argv(run, "--gin.MODEL_DIR=killed"), stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not Path("killed/checkpoint_14").exists():

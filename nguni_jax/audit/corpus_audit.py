@@ -8,14 +8,14 @@ import numpy as np
 from nguni_jax.config import registry
 from nguni_jax.config.screening import Screening, Unchecked, describe
 from nguni_jax.config.settings import Settings
+from nguni_jax.data.corpus.continuation import Continuation
 from nguni_jax.data.corpus.masking import Masking
 from nguni_jax.data.corpus.mixture import Corpus
-from nguni_jax.data.corpus.noise import NoiseScheme
 from nguni_jax.data.corpus.overlap import TestSets
 from nguni_jax.data.corpus.sources import TextSource
-from nguni_jax.data.corpus.unlabelled import UnlabelledExamples
+from nguni_jax.data.corpus.unlabelled import Noise, UnlabelledExamples
 from nguni_jax.data.files.readers import in_chunks
-from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary, Vocabulary
+from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.platform import console
 
 
@@ -36,22 +36,21 @@ def _scan(language: str, source: TextSource, test_sets: TestSets) -> tuple[dict[
     return counts | {"overlapping": overlapping, "overlapping_bytes": size - kept}, shared
 
 
-def _vocabulary_and_noise(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, NoiseScheme | Masking]:
+def _vocabulary_and_noise(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, Noise]:
+    from nguni_jax.checkpoints.loading import open_vocabulary  # Only an audit of a corpus waits for JAX.
+    from nguni_jax.models import architectures
+
+    vocabulary = open_vocabulary(registry.tokenizer_of(corpus, settings))
     if corpus.objective == "span_corruption":
-        from nguni_jax.models import architectures  # Only an audit of a corpus waits for JAX.
-
         noise_scheme = next(filter(None, (architecture.noise_scheme for architecture in architectures.known())))
-        return ByteVocabulary(), settings.adjust_noise(noise_scheme(ByteVocabulary(), settings.noise_scheme))
-    from nguni_jax.checkpoints.transformers_folder import hub_vocabulary
-
-    vocabulary = hub_vocabulary(corpus.tokenizer)
-    assert isinstance(vocabulary, PieceVocabulary)
-    return vocabulary, Masking.for_vocabulary(vocabulary)
+        return vocabulary, settings.adjust_noise(noise_scheme(vocabulary, settings.noise_scheme))
+    is_masked = corpus.objective == "masked_lm"
+    return vocabulary, Masking.for_vocabulary(vocabulary) if is_masked else Continuation(vocabulary.special.end)
 
 
 def audit_corpus(settings: Settings) -> dict[str, Any]:
-    """Describes the corpus as it is given. Shares and epochs are of what a run keeps, in its usual model's tokens."""
-    corpus = registry.find_corpus(settings)
+    """Describes the corpus as it is given. Shares and epochs are of what a run keeps, in its model's tokens."""
+    corpus = registry.find_corpus(settings.mixture_or_task_name, settings, settings.sampling_alpha)
     screening = Screening.of([corpus], settings.own_tasks, settings.drop_test_overlap)
     test_sets, is_filtered = screening.test_sets, settings.drop_test_overlap not in (False, [])
     kept = corpus.without_overlap(test_sets) if is_filtered else corpus
@@ -68,7 +67,7 @@ def audit_corpus(settings: Settings) -> dict[str, Any]:
         shared |= runs
     touched = test_sets.examples_touched(np.fromiter(shared, np.uint64))
     overlap = {name: {"overlapping": count, "examples": total} for name, (count, total) in touched.items()}
-    basis = {"steps": steps, "tokens_of": corpus.tokenizer or "bytes", "filtered": is_filtered}
+    basis = {"steps": steps, "tokens_of": registry.tokenizer_of(corpus, settings) or "bytes", "filtered": is_filtered}
     return basis | {"languages": languages, "test_sets": overlap, "unchecked": unchecked.model_dump()}
 
 

@@ -1,13 +1,16 @@
-"""Declarations of every task and mixture. This folder is installed as `nguni_jax.catalogue`.
+"""Declarations of every task and mixture.
 
 They are plain data, so commands can read them without TensorFlow. `nguni_jax.tasks` registers them with SeqIO.
 """
 
-from nguni_jax.catalogue import generation, translation, understanding
-from nguni_jax.catalogue.adaptation import DEMO, MASKED_LM, SPAN_CORRUPTION
+from nguni_jax.catalogue import further, generation, paper, translation, understanding
+from nguni_jax.catalogue.adaptation import CAUSAL_LM, DEMO, MASKED_LM, SPAN_CORRUPTION
 
-CORPORA = (SPAN_CORRUPTION, MASKED_LM, DEMO)
-TASKS = (*understanding.TASKS, *generation.TASKS, *translation.TASKS)
+CORPORA = (SPAN_CORRUPTION, MASKED_LM, CAUSAL_LM, DEMO)
+BENCHMARK = (*understanding.TASKS, *generation.TASKS, *translation.TASKS)
+TASKS = (*BENCHMARK, *further.TASKS)
+TABLES = (*paper.TABLES, *further.TABLES)
+TRAININGS = {row.training for table in TABLES for row in table.rows}
 MIXTURES = translation.MIXTURES
 LANGUAGE_NAMES = {
     "xh": ("xh", "xho", "xhosa", "isixhosa"),

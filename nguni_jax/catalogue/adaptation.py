@@ -62,6 +62,15 @@ MASKED_LM = Corpus(
     sources=SPAN_CORRUPTION.sources,
 )
 
+CAUSAL_LM = Corpus(
+    name="nguni_lm",
+    objective="causal_lm",
+    tokenizer="Qwen/Qwen3-0.6B-Base",
+    preset="nguni_lm.gin",
+    alpha=SPAN_CORRUPTION.alpha,
+    sources=SPAN_CORRUPTION.sources,
+)
+
 DEMO = Corpus(
     name="demo_span_corruption",
     preset="demo.gin",

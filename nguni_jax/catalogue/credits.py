@@ -91,3 +91,31 @@ WMT22 = Credit(
     url="https://huggingface.co/datasets/allenai/wmt22_african",
     note="Validation is FLORES dev and test is devtest. The paper does not name its split.",
 )
+SIB_200 = Credit(
+    title="SIB-200",
+    licence="the repository is Apache-2.0, and the text is FLORES-200's, under CC BY-SA 4.0",
+    citation="Adelani et al. (2024), SIB-200: A simple, inclusive, and big evaluation dataset for topic "
+    "classification in 200+ languages and dialects",
+    url="https://github.com/dadelani/sib-200",
+)
+INJONGO = Credit(
+    title="INJONGO intents",
+    licence="the repository is Apache-2.0, and says nothing of the data",
+    citation="Yu et al. (2025), INJONGO: A multicultural intent detection and slot-filling dataset for 16 African "
+    "languages",
+    url="https://github.com/masakhane-io/masakhane-nlu",
+)
+MAFAND = Credit(
+    title="MAFAND",
+    licence="CC BY-NC 4.0",
+    citation="Adelani et al. (2022), A few thousand translations go a long way! Leveraging pre-trained models for "
+    "African news translation",
+    url="https://github.com/masakhane-io/lafand-mt",
+    note="Only English to isiZulu has a train split, which holds over a third of its test sentences.",
+)
+NTREX = Credit(
+    title="NTREX",
+    licence="CC BY-SA 4.0",
+    citation="Federmann, Kocmi and Xin (2022), NTREX-128: News test references for MT evaluation of 128 languages",
+    url="https://github.com/MicrosoftTranslator/NTREX",
+)

@@ -86,7 +86,6 @@ TABLE_6 = PaperTable(
     notes=[_DECODING, "The paper does not name its Autshumato training files."],
 )
 TABLES = [TABLE_2, TABLE_3, TABLE_4, TABLE_5, TABLE_6]
-TRAININGS = {row.training for table in TABLES for row in table.rows}
 
 FIGURES = [
     PaperFigure(

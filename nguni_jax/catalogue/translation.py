@@ -2,15 +2,15 @@
 
 import itertools
 import os
+from collections.abc import Mapping
 from functools import partial
 
-from nguni_jax.catalogue import credits
+from nguni_jax.catalogue import credits, templates
 from nguni_jax.catalogue.origins import ISO_639_3
 from nguni_jax.data.files.downloads import Download, InFolder
 from nguni_jax.data.files.releases import read_mined_pairs, read_parallel_corpus, read_parallel_text
-from nguni_jax.data.task import Split, Task
+from nguni_jax.data.task import Credit, Split, Task
 
-_IN_PREFIX = {"en": "English", "xh": "Xhosa", "zu": "Zulu", "nr": "Ndebele", "ss": "Swati"}
 _IN_AUTSHUMATO = {"en": "English", "zu": "IsiZulu", "nr": "IsiNdebele", "ss": "Siswati"}
 _AUTSHUMATO_CORPORA = {
     "zu": "en-zu.release.zip from https://hdl.handle.net/20.500.12185/399",
@@ -24,8 +24,18 @@ _FLORES = Download(
 )
 
 
-def _prefix(source: str, target: str) -> str:
-    return f"Translate {_IN_PREFIX[source]} to {_IN_PREFIX[target]}: "
+def translating(dataset: str, source: str, target: str, credit: Credit, splits: Mapping[str, Split]) -> Task:
+    """Declares one direction of a dataset."""
+    return Task(
+        name=f"{dataset}_{source}_{target}",
+        kind="text_to_text",
+        credit=credit,
+        recipe="translation",
+        prefix=f"Translate {templates.IN_ENGLISH[source]} to {templates.IN_ENGLISH[target]}: ",
+        direction=(source, target),
+        prompt=templates.translation(source, target),
+        splits=splits,
+    )
 
 
 def _corpus_name(language: str, other: str) -> str:
@@ -53,17 +63,11 @@ def _autshumato(target: str) -> Task:
             archive=f"Autshumato_MT_Evaluation_Set.zip by accepting the terms at {credits.AUTSHUMATO.url}",
         )
 
-    return Task(
-        name=f"autshumato_en_{target}",
-        kind="text_to_text",
-        credit=credits.AUTSHUMATO,
-        recipe="translation",
-        prefix=_prefix("en", target),
-        splits={
-            "train": Split(read_parallel_corpus, corpus("en", target), corpus(target, "en")),
-            "test": Split(read_parallel_text, evaluation("en", 1), *(evaluation(target, n) for n in (1, 2, 3, 4))),
-        },
-    )
+    splits = {
+        "train": Split(read_parallel_corpus, corpus("en", target), corpus(target, "en")),
+        "test": Split(read_parallel_text, evaluation("en", 1), *(evaluation(target, n) for n in (1, 2, 3, 4))),
+    }
+    return translating("autshumato", "en", target, credits.AUTSHUMATO, splits)
 
 
 def _wmt22(source: str, target: str) -> Task:
@@ -78,18 +82,12 @@ def _wmt22(source: str, target: str) -> Task:
     mined = Download(
         path=f"allenai/wmt22_african/{name}", url=f"{hub}/datasets/allenai/wmt22_african/resolve/main/{name}"
     )
-    return Task(
-        name=f"wmt22_{source}_{target}",
-        kind="text_to_text",
-        credit=credits.WMT22,
-        recipe="translation",
-        prefix=_prefix(source, target),
-        splits={
-            "train": Split(partial(read_mined_pairs, reverse=ISO_639_3[source] == second), mined),
-            "validation": flores("dev"),
-            "test": flores("devtest"),
-        },
-    )
+    splits = {
+        "train": Split(partial(read_mined_pairs, reverse=ISO_639_3[source] == second), mined),
+        "validation": flores("dev"),
+        "test": flores("devtest"),
+    }
+    return translating("wmt22", source, target, credits.WMT22, splits)
 
 
 MIXTURES = {

@@ -32,8 +32,10 @@ def export(model: StoredModel, folder: Path, title: str | None = None, results: 
         tensors = layouts.export_weights(config, model.read_weights()) | their_format.constant_tensors(config)
         _write_weights(tensors, partial)
         their_config = their_format.export_config(config, model.vocabulary.special)
-        if config.head == "generation":
+        if config.writes_text:
             ids = token_ids(model.vocabulary, model.generation)
+            if config.head == "causal_lm":
+                del ids["decoder_start_token_id"]
             their_config |= ids
             write_json(ids | generation_settings(model), partial / "generation_config.json")
         noise = {NOISE_KEY: dataclasses.asdict(model.noise)} if model.noise else {}
@@ -50,7 +52,7 @@ def exporting(model: StoredModel, folder: Path, adapter: manifest.AdapterFacts |
     """
     _require_replaceable(folder)
     folder, config = folder.resolve(), model.config
-    input_length = model.text_lengths["inputs"] if model.task and config.head == "generation" else config.input_length
+    input_length = model.text_lengths["inputs"] if model.task and config.writes_text else config.input_length
     with replacing_folder(folder) as partial:
         yield partial
         write_vocabulary(model.vocabulary, config, input_length, partial)
@@ -82,6 +84,8 @@ def generation_settings(model: StoredModel) -> dict[str, Any]:
     """Gives the model's own settings, and our defaults where Transformers' would give other text."""
     own = {name: value for name, value in model.generation.items() if name != "max_new_tokens"}
     beams = {"num_beams": DEFAULT_BEAMS} if model.task and not own.get("do_sample") else {}
+    if model.config.head == "causal_lm":
+        return beams | own | {"max_new_tokens": model.text_lengths["targets"]}
     # Transformers counts the start token, and its default of 20 would stop a model of bytes after 19.
     return beams | own | {"max_length": model.text_lengths["targets"] + 1}
 

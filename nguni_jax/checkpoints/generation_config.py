@@ -65,6 +65,11 @@ def rules_of(generation: Generation) -> Generation:
     return {key: value for key, value in generation.items() if key in deciding}
 
 
+def only_ids(generation: Generation) -> Generation:
+    """Keeps the ids that start, end and pad an output, and none of the settings of a search or of sampling."""
+    return {key: value for key, value in generation.items() if key in _IDS}
+
+
 def read_generation(
     folder: Path, config: Mapping[str, Any], vocabulary: Vocabulary, origin: str
 ) -> tuple[Vocabulary, Generation]:

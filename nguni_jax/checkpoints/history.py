@@ -39,6 +39,10 @@ class TaskRecord(pydantic.BaseModel):
     collapsed: bool = False
     prefixes: list[str] = []
     """What the inputs of a text-to-text model began with."""
+    separator: str | None = None
+    """What stood between a decoder's input and its target."""
+    directions: list[tuple[str, str]] = []
+    """The tokens of the languages that it translated from and into, if the model has such tokens."""
     positions: list[tuple[int, int, int]] = []
     """How far the run has read into each of its SeqIO Tasks."""
 
@@ -49,15 +53,23 @@ class TaskRecord(pydantic.BaseModel):
             for field in ("title", "licence", "citation")
         }
         prefixes = list(dict.fromkeys(task.prefix for task in tasks if task.kind == "text_to_text"))
-        return cls(name=name, labels=list(labels), prefixes=prefixes, **credit, **fields)
+        return cls.model_validate({"name": name, "labels": labels, "prefixes": prefixes, **credit, **fields})
 
 
 class EarlyStopping(pydantic.BaseModel):
-    """The lowest validation loss so far. The checkpoint of that step is the run's result."""
+    """The best validation so far. The checkpoint of that step is the run's result."""
 
     best_step: int
     best_loss: float
-    patience_left: int
+    best_score: tuple[str, float] | None = None
+    """The metric that chose it and its value, unless the loss did."""
+    patience_left: int | None
+    """None if the run goes on to its last step regardless."""
+
+    def __str__(self) -> str:
+        if self.best_score is None:
+            return f"lowest validation loss was {self.best_loss:.3f}"
+        return f"best validation {self.best_score[0]} was {self.best_score[1]:.2f}"
 
 
 class RunRecord(pydantic.BaseModel):
@@ -89,7 +101,7 @@ class RunRecord(pydantic.BaseModel):
     @property
     def kind(self) -> RunKind:
         if not self.task:
-            return "span corruption" if self.noise else "masked LM"
+            return "span corruption" if self.noise else "masked LM" if self.masking else "causal LM"
         if self.task.title.startswith(SEQIO_TITLE):
             return "SeqIO"
         return "tagging or classification" if self.task.labels else "text-to-text"

@@ -26,7 +26,7 @@ def _asking(repository: str) -> Iterator[None]:
 def fetch_description(repository: str, revision: str | None = None) -> Path:
     """Fetches the configuration, the tokenizer, any index of shards and any LoRA. The folder's name is their commit."""
     tokenizers = (name for each in architectures.known() for name in each.transformers.tokenizer.older_files)
-    patterns = ["*.json", "adapter_model.safetensors", *tokenizers]
+    patterns = ["*.json", "chat_template.jinja", "adapter_model.safetensors", *tokenizers]
     with _asking(repository):
         return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
 

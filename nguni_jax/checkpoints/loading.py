@@ -6,6 +6,7 @@ from pathlib import Path
 from nguni_jax.checkpoints import hub, native, peft_folder, transformers_folder
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.compat.t5x import t5x_checkpoints
+from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.platform.buckets import as_path
 from nguni_jax.platform.errors import UserError
 
@@ -13,6 +14,11 @@ from nguni_jax.platform.errors import UserError
 def _open_hugging_face(folder: Path, repository: str | None = None) -> StoredModel:
     is_adapter = (folder / peft_folder.CONFIG).exists()
     return (peft_folder.open_adapter if is_adapter else transformers_folder.open_folder)(folder, repository)
+
+
+def open_vocabulary(name: str | None) -> Vocabulary:
+    """Gives a model's tokenizer without downloading its weights, or for None the vocabulary of bytes."""
+    return open_model(name).vocabulary if name and as_path(name).exists() else transformers_folder.hub_vocabulary(name)
 
 
 def open_model(name: str, revision: str | None = None) -> StoredModel:

@@ -20,6 +20,7 @@ _PAPER = (
 _T5X_DEFAULTS = list(recipe_defaults(T5xSettings).items())
 AUTO_CLASSES: dict[Head, tuple[str, str | None]] = {
     "generation": ("AutoModelForSeq2SeqLM", None),
+    "causal_lm": ("AutoModelForCausalLM", "text-generation"),
     "none": ("AutoModel", "feature-extraction"),
     "masked_lm": ("AutoModelForMaskedLM", "fill-mask"),
     "tagging": ("AutoModelForTokenClassification", "token-classification"),
@@ -45,7 +46,9 @@ def _describe_texts(run: RunRecord) -> list[str]:
     return [
         f"Noise scheme: {run.noise}. Use the same sentinel ids to fill in spans or to go on pretraining."
         if run.noise
-        else f"Masking: {run.masking}.",
+        else f"Masking: {run.masking}."
+        if run.masking
+        else "Each token was predicted from those before it in its document.",
         markdown_table(["Language", "Text", "Licence", "Tokens", "Share trained on", "Epochs", loss], rows),
     ]
 
@@ -53,6 +56,8 @@ def _describe_texts(run: RunRecord) -> list[str]:
 def _describe_task(task: TaskRecord, validation_step: int | None) -> list[str]:
     facts = {"Data": task.title, "Licence": task.licence, "Citation": task.citation, "Labels": ", ".join(task.labels)}
     facts["Each input begins with"] = " or ".join(f'"{prefix}"' for prefix in task.prefixes if prefix)
+    facts["Each input ends with"] = repr(task.separator) if task.separator else ""
+    facts["Directions"] = ", ".join(f"{source} to {target}" for source, target in task.directions)
     facts["Training examples"] = f"{task.examples:,}" if task.examples else ""
     facts |= {f"Validation {name} at step {validation_step}": f"{value:.2f}" for name, value in task.validation.items()}
     return [
@@ -75,7 +80,7 @@ def _settings_that_applied(run: RunRecord, model: StoredModel) -> dict[str, obje
     if run.validation_step is None:
         settings["EARLY_STOPPING_PATIENCE"] = None
     lengths = run.recipe["TASK_FEATURE_LENGTHS"]
-    if run.kind in ("masked LM", "tagging or classification"):
+    if run.kind in ("masked LM", "causal LM", "tagging or classification"):
         settings["TASK_FEATURE_LENGTHS"] = {"inputs": min(lengths["inputs"], model.config.usable_length)}
     return {name: value for name, value in settings.items() if value is not None and (name, value) not in _T5X_DEFAULTS}
 
@@ -92,17 +97,32 @@ def _describe_run(run: RunRecord, model: StoredModel) -> list[str]:
         for step, last_step in run.extensions
     )
     if stopping := run.early_stopping:
-        extensions += (
-            f" The lowest validation loss{'' if run.is_finished else ' so far'}, {stopping.best_loss:.3f}, was at step "
-            f"{stopping.best_step:,}."
-        )
-    method = "fine-tuning" if run.task else "span corruption" if run.noise else "masked LM"
+        extensions += f" The {stopping}{'' if run.is_finished else ' so far'}, at step {stopping.best_step:,}."
+    method = "fine-tuning" if run.task else run.kind
     return [
         f"## Training from {start}",
         f"{steps} of {method}, with {markdown(run.software)}.{extensions}",
         *(_describe_task(run.task, run.validation_step) if run.task else _describe_texts(run)),
         *_describe_screening(run),
         markdown_table(["Setting", "Value"], _settings_that_applied(run, model).items()),
+    ]
+
+
+def _generating_code(task: TaskRecord) -> list[str]:
+    """Shows the call for a model that needs more than the text of an input."""
+    if task.separator:
+        return [
+            f'inputs = tokenizer({task.prefixes[0]!r} + "Your input" + {task.separator!r}, return_tensors="pt")',
+            "output = model.generate(**inputs)[0, inputs.input_ids.shape[1] :]",
+            "print(tokenizer.decode(output, skip_special_tokens=True).strip())",
+        ]
+    if not task.directions:
+        return []
+    source, target = task.directions[0]
+    return [
+        f"tokenizer.src_lang, target = {source!r}, tokenizer.convert_tokens_to_ids({target!r})",
+        'output = model.generate(**tokenizer("Your input", return_tensors="pt"), forced_bos_token_id=target)[0]',
+        "print(tokenizer.decode(output, skip_special_tokens=True))",
     ]
 
 
@@ -124,7 +144,11 @@ def _loading_code(model: StoredModel, title: str, is_adapter: bool) -> str:
             f"model = PeftModel.from_pretrained(base, {title!r})",
         ]
     else:
+        if missing := architectures.of(model.config).transformers.missing_class(model.config):
+            auto_class, definition = missing
+            lines[:1] = ["from transformers import AutoTokenizer", definition]
         lines.append(f"model = {auto_class}.from_pretrained({title!r})")
+    lines += _generating_code(model.task) if model.task else []
     code = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])  # Labels are the user's text.
     return f"{fence}python\n{code}\n{fence}"
@@ -132,7 +156,7 @@ def _loading_code(model: StoredModel, title: str, is_adapter: bool) -> str:
 
 def model_card(model: StoredModel, title: str, results: Sequence[str], *, is_adapter: bool = False) -> str:
     history = [run.without_paths() for run in model.history]
-    family = architectures.of(model.config).transformers.title(model.vocabulary)
+    family = architectures.of(model.config).transformers.title(model.config, model.vocabulary)
     _, pipeline = AUTO_CLASSES[model.config.head]
     languages = sorted({code for run in history for code in run.texts if re.fullmatch("[a-z]{2,3}", code)})
     base, revision = (history[0].base_model, history[0].base_revision) if history else (model.name, model.revision)
@@ -151,7 +175,8 @@ def model_card(model: StoredModel, title: str, results: Sequence[str], *, is_ada
         summary = f"{family}, trained on unlabelled text by the method of {_PAPER}. Fine-tune it for your task."
     remarks = []
     if model.config.head == "tagging":
-        remarks.append("A word's tag is that of its first piece. Other pieces were not trained.")
+        piece = "last" if getattr(model.config, "reading", None) == "causal" else "first"
+        remarks.append(f"A word's tag is that of its {piece} piece. Other pieces were not trained.")
     if model.step and history and history[-1].early_stopping:
         remarks.append(f"These are the weights of step {model.step:,}.")
     parts = [

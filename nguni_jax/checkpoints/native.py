@@ -41,6 +41,7 @@ class Description(pydantic.BaseModel):
     tokenizer_json: str | None
     special_ids: SpecialIds | None = None
     """Format 1 has none, and used the usual tokens of the architecture."""
+    chat_template: str | None = None
     generation: dict[str, Any] = {}
     lora: LoraRecord | None = None
     """If set, `weights` holds only what was trained."""
@@ -59,7 +60,7 @@ class Description(pydantic.BaseModel):
             return ByteVocabulary(self.special_ids or ByteVocabulary.special)
         if self.special_ids is None:
             return architectures.of(self.config).transformers.tokenizer.vocabulary(self.tokenizer_json, origin)
-        return PieceVocabulary(tokenizer_file(self.tokenizer_json), self.special_ids)
+        return PieceVocabulary(tokenizer_file(self.tokenizer_json), self.special_ids, self.chat_template)
 
 
 def step_of(path: Path) -> int | None:
@@ -83,6 +84,11 @@ def is_unfinished(path: Path) -> bool:
         # Google's own T5X checkpoints have no commit file, and must never be taken for our leftovers.
         return step_of(path) is not None and not (path / COMMIT_FILE).exists() and not (path / "checkpoint").exists()
     return bool(re.fullmatch(r"checkpoint_[0-9]+\.(orbax-checkpoint|deleted)-tmp", path.name))
+
+
+def has_optimizer_state(path: Path) -> bool:
+    """Says whether a run could resume from a checkpoint. One that KEEP_WEIGHTS kept has only its weights."""
+    return (path / "optimizer").exists()
 
 
 def require_outside_checkpoints(path: Path) -> None:
@@ -111,7 +117,7 @@ def _reading(path: Path) -> Iterator[None]:
         if cause := re.search("Permission denied|Input/output error|Stale file handle", str(error)):
             raise UserError(f"Could not read {path}: {cause[0]}.") from error
         siblings = list(checkpoints_in(path.parent).values())
-        is_newest = len(siblings) > 1 and siblings[-1] == path
+        is_newest = len(siblings) > 1 and siblings[-1] == path and has_optimizer_state(siblings[-2])
         advice = f" To go on from {siblings[-2].name}, move it out of that folder." if is_newest else ""
         raise UserError(f"The checkpoint {path} is damaged or incomplete. Nothing was changed.{advice}") from error
 
@@ -213,7 +219,9 @@ def open_checkpoint(path: Path) -> StoredModel:
         step=run.step,
         history=tuple(description.history),
         open_weights=(lambda: merged(lora.open_unmerged(), lora.record.lora)) if lora else open_saved,
-        read_adafactor=read_adafactor if run.recipe["OPTIMIZER"] == "t5x_adafactor" and not lora else None,
+        read_adafactor=read_adafactor
+        if run.recipe["OPTIMIZER"] == "t5x_adafactor" and not lora and has_optimizer_state(path)
+        else None,
         lora=lora,
     )
 

@@ -8,9 +8,9 @@ from posixpath import commonpath
 
 import numpy as np
 
-from nguni_jax.checkpoints import layouts, manifest
+from nguni_jax.checkpoints import hub, layouts, manifest
 from nguni_jax.checkpoints.export import exporting, save_tensors
-from nguni_jax.checkpoints.json_files import write_json
+from nguni_jax.checkpoints.json_files import read_json_if_any, write_json
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.model_card import model_card
 from nguni_jax.checkpoints.peft_folder import CONFIG, PREFIX, TASK_TYPES, WEIGHTS_FILE
@@ -67,9 +67,15 @@ def export_adapter(
     config, lora = model.config, model.lora
     if lora is None:
         raise UserError(f"{model.name} is not a run that was trained with LORA_RANK. Leave out --format peft.")
-    if layouts.format_of(config).constant_tensors(config):
+    if layouts.format_of(config).constant_tensors(config) or layouts.format_of(config).missing_class(config):
         raise UserError(f"PEFT cannot express the head of {model.name}. Leave out --format peft, to merge it.")
     found = _base_for_peft(model, lora, base, is_published=title is not None)
+    folder_of_base = hub.fetch_description(found.location, found.revision) if found.revision else Path(found.location)
+    if "text_config" in read_json_if_any(folder_of_base / "config.json"):
+        raise UserError(
+            f"{found.name} also reads images, so PEFT names its layers otherwise. Write its text model with "
+            f"`t5x export {found.location} FOLDER`, and name the folder with --base."
+        )
     tensors, modules = _tensors_and_modules(config, lora.open_trained())
     their_config = {
         "peft_type": "LORA",

@@ -27,7 +27,12 @@ from nguni_jax.platform.errors import UserError, first_line
 CONFIG = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
 PREFIX = "base_model.model."
-TASK_TYPES: dict[Head, str] = {"tagging": "TOKEN_CLS", "classification": "SEQ_CLS", "generation": "SEQ_2_SEQ_LM"}
+TASK_TYPES: dict[Head, str] = {
+    "tagging": "TOKEN_CLS",
+    "classification": "SEQ_CLS",
+    "generation": "SEQ_2_SEQ_LM",
+    "causal_lm": "CAUSAL_LM",
+}
 
 # Each is honoured, or is evident from the tensors, or matters only in training. Any other key must be unset.
 _UNDERSTOOD = {

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from nguni_jax.checkpoints.native import (
     checkpoints_in,
     checksums_of,
     contents_of,
+    has_optimizer_state,
     is_unfinished,
 )
 from nguni_jax.checkpoints.pins import is_pinned
@@ -41,7 +42,10 @@ class CheckpointWriter:
         *,
         keep: int | None,
         keep_period: int | None,
+        weights_only: Collection[int] = (),
     ) -> None:
+        """Takes in `weights_only` the steps whose checkpoints lose just their optimizer state when they grow old."""
+        self._weights_only = weights_only
         self._folder = folder
         self._config = config
         self._vocabulary = vocabulary
@@ -66,10 +70,12 @@ class CheckpointWriter:
         """Returns once the arrays are copied off the devices."""
         hosts.first_then_the_rest(self.wait)  # The first host's tidying must not meet the new checkpoint.
         trees = {"weights": by_name(weights), "optimizer": by_name(optimizer)}
+        pieces = self._vocabulary if isinstance(self._vocabulary, PieceVocabulary) else None
         description = Description(
             architecture=architectures.of(self._config).name,
             config=self._config,
-            tokenizer_json=self._vocabulary.file.text if isinstance(self._vocabulary, PieceVocabulary) else None,
+            tokenizer_json=pieces.file.text if pieces else None,
+            chat_template=pieces.chat_template if pieces else None,
             special_ids=self._vocabulary.special,
             generation=dict(self._generation),
             lora=lora,
@@ -121,7 +127,11 @@ class CheckpointWriter:
     def _remove_old(self) -> None:
         for step, path in list(checkpoints_in(self._folder).items())[: -self._keep if self._keep else 0]:
             is_periodic = self._keep_period and step % self._keep_period == 0
-            if not (step == self._best_step or is_periodic or is_pinned(path)):
+            if step == self._best_step or is_periodic or is_pinned(path) or not has_optimizer_state(path):
+                continue
+            if step in self._weights_only:
+                remove_folder(path / "optimizer")
+            else:
                 _retire(path)
         _remove_unfinished(self._folder)
 

@@ -9,6 +9,7 @@ import xxhash
 
 from nguni_jax.checkpoints.generation_config import Generation, rules_of
 from nguni_jax.checkpoints.history import RunRecord, TaskRecord
+from nguni_jax.config.settings import MAX_LENGTH
 from nguni_jax.data.corpus.noise import NoiseScheme
 from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.models.interfaces import ModelConfig
@@ -18,6 +19,7 @@ from nguni_jax.platform.storage import fingerprint
 
 _DEFAULT_INPUT_LENGTH = 1024
 _DEFAULT_MAX_LENGTH = 512
+_DEFAULT_NEW_TOKENS = 256
 
 MOMENTS = ("v_row", "v_col", "v")
 AdafactorState = Mapping[str, Mapping[str, np.ndarray]]
@@ -86,6 +88,9 @@ class StoredModel:
         """Gives the most `inputs` and `targets` tokens: as in its fine-tuning, or else as its own settings say."""
         if self.task:
             return self.history[-1].recipe["TASK_FEATURE_LENGTHS"]
+        if self.config.head == "causal_lm":  # Its `max_length` would count the prompt.
+            targets = self.generation.get("max_new_tokens", _DEFAULT_NEW_TOKENS)
+            return {"inputs": min(self.config.usable_length, MAX_LENGTH), "targets": targets}
         # Transformers' `max_length` counts the start token.
         targets = self.generation.get("max_new_tokens") or self.generation.get("max_length", _DEFAULT_MAX_LENGTH) - 1
         return {"inputs": _DEFAULT_INPUT_LENGTH, "targets": targets}

@@ -1,17 +1,19 @@
 """Reads and writes a Transformers folder's tokenizer, with the special tokens that it names."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from nguni_jax.checkpoints.json_files import read_json, read_json_if_any, write_json
-from nguni_jax.data.vocabularies import ByteVocabulary, Vocabulary
+from nguni_jax.data.vocabularies import ByteVocabulary, PieceVocabulary, Vocabulary
 from nguni_jax.models import architectures
 from nguni_jax.models.interfaces import ModelConfig
-from nguni_jax.models.transformers_format import TokenizerClass, token_text
+from nguni_jax.models.transformers_format import TokenizerClass, Unsupported, token_text
 from nguni_jax.platform.errors import UserError, first_line
 
+_TEMPLATE_FILE = "chat_template.jinja"
 _BYTE_TOKENS = {"<pad>", "</s>", "<unk>", *(f"<extra_id_{n}>" for n in range(len(ByteVocabulary.extra_ids)))}
 
 
@@ -51,6 +53,28 @@ def read_vocabulary(folder: Path, config: Mapping[str, Any], usual: TokenizerCla
         return ByteVocabulary()
     if not has_pieces:
         raise UserError(f"{origin} has no tokenizer. Save the model's tokenizer into the same folder.")
+    return dataclasses.replace(
+        _read_pieces(folder, usual, settings, added, origin), chat_template=_chat_template(folder, settings)
+    )
+
+
+def _chat_template(folder: Path, settings: Mapping[str, Any]) -> str | None:
+    if (folder / _TEMPLATE_FILE).exists():
+        return (folder / _TEMPLATE_FILE).read_text(encoding="utf-8")
+    stated = settings.get("chat_template") or read_json_if_any(folder / "chat_template.json").get("chat_template")
+    if isinstance(stated, list):
+        return next((each["template"] for each in stated if each["name"] == "default"), None)
+    return stated
+
+
+def _read_pieces(
+    folder: Path, usual: TokenizerClass, settings: Mapping[str, Any], added: set[str], origin: str
+) -> PieceVocabulary:
+    try:
+        if converted := usual.convert(folder, settings):
+            return usual.vocabulary(json.dumps(converted, ensure_ascii=False), origin, settings)
+    except Unsupported as error:
+        raise UserError(f"The tokenizer of {origin} cannot be used, because {error}.") from error
     if (folder / "tokenizer.json").exists():
         spec = read_json(folder / "tokenizer.json")
         vocabulary = usual.vocabulary(json.dumps(spec, ensure_ascii=False), origin, settings)
@@ -69,8 +93,10 @@ def write_vocabulary(vocabulary: Vocabulary, config: ModelConfig, max_length: in
     else:
         (folder / "tokenizer.json").write_text(vocabulary.file.text, encoding="utf-8")
         tokens = {number: token for token, number in vocabulary.file.index.ids.items()}
-        settings = {key: tokens[getattr(vocabulary.special, role)] for role, (key, _) in usual.special_tokens.items()}
+        ids = {key: getattr(vocabulary.special, role) for role, (key, _) in usual.special_tokens.items()}
+        settings = {key: tokens.get(number) for key, number in ids.items()}
         spec = json.loads(vocabulary.file.text)
-        settings["extra_ids"] = sum(token["content"].startswith("<extra_id_") for token in spec["added_tokens"])
-        settings |= usual.options(spec, config.head) | {"tokenizer_class": usual.name}
+        settings |= usual.options(spec, config.head) | usual.written_options(spec) | {"tokenizer_class": usual.name}
+        if vocabulary.chat_template:
+            (folder / _TEMPLATE_FILE).write_text(vocabulary.chat_template, encoding="utf-8")
     write_json(settings | ({"model_max_length": max_length} if max_length else {}), folder / "tokenizer_config.json")

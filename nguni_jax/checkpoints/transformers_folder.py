@@ -17,7 +17,7 @@ from nguni_jax.data.vocabularies import ByteVocabulary, Vocabulary
 from nguni_jax.models import architectures
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.models.lazy import Tensors
-from nguni_jax.models.transformers_format import TheirConfig, TransformersFormat
+from nguni_jax.models.transformers_format import TheirConfig, TransformersFormat, Unsupported
 from nguni_jax.platform.buckets import copy, is_bucket, resolved
 from nguni_jax.platform.errors import UserError, first_line
 from nguni_jax.platform.storage import fingerprint, local_cache_dir, replacing_folder, writing
@@ -67,6 +67,8 @@ def _import_model(
         fault = error.errors()[0]
         reason = ": ".join(map(str, [*fault["loc"][:1], fault["msg"]]))
         raise UserError(f"The config.json of {origin} cannot be used. {reason}.") from error
+    except Unsupported as error:
+        raise UserError(f"The config.json of {origin} cannot be used, because {error}.") from error
     except (TypeError, AttributeError) as error:
         raise UserError(f"The config.json of {origin} has a value of the wrong type ({first_line(error)}).") from error
     return config, tensors, noise
@@ -76,7 +78,7 @@ def _require_usable(theirs: dict[str, Any], config: ModelConfig, vocabulary: Voc
     """Refuses a model whose configuration and tokenizer already show that its weights would be of no use."""
     if theirs.get("quantization_config"):
         raise UserError(f"{origin} is quantised, which is not supported. Name the model that it was made from.")
-    if vocabulary.size > config.vocab_size:
+    if not vocabulary.fits(config.vocab_size):
         raise UserError(
             f"The tokenizer of {origin} has {vocabulary.size} ids, but the model has only {config.vocab_size} "
             "embeddings."
@@ -97,8 +99,8 @@ def open_folder(folder: Path, repository: str | None = None) -> StoredModel:
     foreseen, _, _ = _import_model(theirs, {}, origin)
     _require_usable(theirs, foreseen, vocabulary, origin)
     generation: Generation = {}
-    if foreseen.head == "generation":
-        vocabulary, generation = read_generation(folder, theirs, vocabulary, origin)
+    if foreseen.writes_text:
+        vocabulary, generation = read_generation(folder, theirs.get("text_config", {}) | theirs, vocabulary, origin)
     exported = manifest.read(folder)
     if repository:
         hub.fetch_weights(repository, folder, functools.partial(_require_worth_fetching, theirs, origin))

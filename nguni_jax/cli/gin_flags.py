@@ -18,6 +18,7 @@ _TEXT_MACROS = (
     "INFER_OUTPUT_DIR",
     "INFER_FILE",
     "PREFIX",
+    "PROMPT",
 )
 
 

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
             model.require_suits(task)
         for file in files:
             path = folder / f"{file.path.name}-predict.jsonl"
-            streaming.predict_file(model, file, path, settings.prefix)
+            streaming.predict_file(model, file, path, settings)
             console.say(f"Wrote {path}")
         for task in tasks:
             path = folder / f"{settings.file_stem(task.name)}-{settings.infer_mode}.jsonl"

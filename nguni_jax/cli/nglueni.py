@@ -3,10 +3,16 @@
 import argparse
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nguni_jax.cli import gin_flags
 from nguni_jax.platform import gpu_memory
 from nguni_jax.platform.errors import UserError
+
+if TYPE_CHECKING:
+    from nguni_jax.config.gin_files import Configuration
+    from nguni_jax.sweep.experiments import Experiment
+    from nguni_jax.sweep.records import Entrant
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +20,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "models",
         nargs="+",
         metavar="MODEL",
-        help="a run folder, a checkpoint, or a Hugging Face folder or id; NAME=MODEL names it",
+        help="a run folder, a checkpoint, or a Hugging Face folder or id; RUN@all or RUN@1000,2000 for several "
+        "checkpoints; NAME=MODEL names it",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="several workers may share it")
-    parser.add_argument("--tasks", default="*", metavar="PATTERNS", help="comma-separated, as in 'nlapost_xh,masakha*'")
+    parser.add_argument(
+        "--tasks",
+        default="",
+        metavar="PATTERNS",
+        help="comma-separated, as in 'nlapost_xh,masakha*'; default: the paper's and your own",
+    )
     parser.add_argument("--seeds", type=int, metavar="N", help="default: 5 for labels and tags, and 1 for text")
-    parser.add_argument("--grid", action="store_true", help="choose the headline model's rate and batch on validation")
+    parser.add_argument("--shots", type=int, metavar="N", help="prompt decoders with N examples, and train nothing")
+    parser.add_argument(
+        "--search",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help='values to choose among on validation, as in "LEARNING_RATE=[2e-5, 5e-5]"; repeatable',
+    )
+    parser.add_argument(
+        "--grid", action="store_true", help="the paper's search for the headline model's rate and batch"
+    )
     parser.add_argument(
         "--joint", action="store_true", help="also train one model on each dataset's languages together"
     )
@@ -28,40 +50,80 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     gin_flags.add_arguments(parser)
 
 
+def _experiments(
+    arguments: argparse.Namespace, configuration: "Configuration", patterns: list[str], models: list["Entrant"]
+) -> list["Experiment"]:
+    from nguni_jax.sweep.experiments import find_experiments, find_prompted
+
+    if (shots := configuration.macros.get("SHOTS")) is None:
+        for name in configuration.macros:
+            if name.rpartition("/")[2] in ("PROMPT", "USE_CHAT_TEMPLATE"):
+                raise UserError(f"{name} would have no effect here. It is used only with --shots.")
+        kinds = {kind for model in models for kind in model.kinds}
+        return find_experiments(patterns, configuration.own_tasks, kinds, joint=arguments.joint)
+    if type(shots) is not int or shots < 0:
+        raise UserError("--shots takes a number from 0.")
+    if flag := next((x for x in ("search", "grid", "joint", "keep_weights") if getattr(arguments, x)), None):
+        raise UserError(f"--{flag} is for fine-tuning, and --shots trains nothing.")
+    if not any(model.can_be_prompted for model in models):
+        raise UserError("--shots is for decoders that continue text, and none of these models is one.")
+    return find_prompted(patterns, configuration.own_tasks, shots)
+
+
+def _points(arguments: argparse.Namespace, experiments: list["Experiment"]) -> dict[str, list[dict]]:
+    """Gives the points to search, by the name of the experiment."""
+    from nguni_jax.catalogue import paper
+    from nguni_jax.sweep.trials import search_points
+
+    names = [experiment.name for experiment in experiments]
+    if not arguments.grid:
+        return dict.fromkeys(names, search_points(arguments.search))
+    if arguments.search:
+        raise UserError("--grid is one particular search. Give it or --search, and not both.")
+    if paper.GRIDS.keys().isdisjoint(names):
+        raise UserError(f"--grid applies only to {', '.join(paper.GRIDS)}, which this sweep does not train on.")
+    return paper.GRIDS
+
+
 def run(arguments: argparse.Namespace) -> int:
     if arguments.seeds is not None and not 1 <= arguments.seeds <= 1000:
         raise UserError("--seeds takes a number from 1 to 1,000.")
-    configuration = gin_flags.configuration(arguments, ["finetune.gin"])
+    shots = [] if arguments.shots is None else [f"SHOTS = {arguments.shots}"]
+    configuration = gin_flags.configuration(arguments, bindings=shots)
+    if configuration.macros.get("SHOTS") is None:
+        configuration = gin_flags.configuration(arguments, ["finetune.gin"])
     gpu_memory.claim(is_shared=bool(configuration.macros.get("DEVICE_MEMORY_GB")))
 
+    from nguni_jax import catalogue
     from nguni_jax.config import registry
     from nguni_jax.platform import console, gpu_check
     from nguni_jax.platform.buckets import is_bucket
     from nguni_jax.sweep import planning, worker
     from nguni_jax.sweep.cells import Stopped
     from nguni_jax.sweep.entrants import find_entrants
-    from nguni_jax.sweep.experiments import find_experiments
 
     if is_bucket(arguments.out):
         raise UserError("A sweep's workers need file locks, which a bucket lacks. Give --out a folder on a disk.")
     planning.refuse_own_macros(configuration)
-    patterns = arguments.tasks.replace(",", " ").split() or ["*"]
+    patterns = arguments.tasks.replace(",", " ").split() or [
+        *(task.name for task in catalogue.BENCHMARK),
+        *configuration.own_tasks,
+    ]
     registry.find_tasks(patterns, configuration.own_tasks)  # A slip shows before gigabytes are read.
     if not arguments.dry_run:
         gpu_check.require_no_idle_gpu()
     models, folder = find_entrants(arguments.models), Path(arguments.out).expanduser()
-    kinds = {kind for model in models for kind in model.kinds}
-    experiments = find_experiments(patterns, configuration.own_tasks, kinds, joint=arguments.joint)
+    experiments = _experiments(arguments, configuration, patterns, models)
     worker.show_missing(experiments)
     if not (experiments := [experiment for experiment in experiments if experiment.can_run]):
         raise UserError("There is nothing to run until some of that data is here.")
     cells = planning.plan_cells(
         folder,
         models,
-        experiments,
+        planning.by_size(experiments, configuration),
         configuration,
         seeds=arguments.seeds,
-        grid=arguments.grid,
+        points=_points(arguments, experiments),
         dry_run=arguments.dry_run,
     )
     worker.show_plan(cells)

@@ -1,6 +1,7 @@
 """Generate from, tag or classify one input a line, and print JSON Lines."""
 
 import argparse
+import inspect
 import sys
 
 
@@ -11,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max_unknown_share", type=float, metavar="X", help="of tokens that the tokenizer may not know; default: 0.05"
     )
-    text = parser.add_argument_group("text-to-text models")
+    text = parser.add_argument_group("models that write text")
     text.add_argument("--num_beams", type=int, metavar="N", help="default: the model's own, or 4; 1 is greedy search")
     text.add_argument(
         "--max_length",
@@ -19,9 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="of an output, in tokens and with the start token as in Transformers; default: as in fine-tuning",
     )
+    text.add_argument(
+        "--max_new_tokens", type=int, metavar="N", help="of an output; default: as in fine-tuning, or 256 for a decoder"
+    )
     text.add_argument("--length_penalty", type=float, metavar="X", help="default: 1; higher favours longer outputs")
     text.add_argument("--batch_size", type=int, metavar="N", help="inputs decoded together; default: what fits")
     text.add_argument("--prefix", metavar="TEXT", help="put before each input; default: as in fine-tuning")
+    for side in "source", "target":
+        text.add_argument(f"--{side}_language", metavar="CODE", help="for a model with a token for each language")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -30,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     from nguni_jax.inference.outputs import json_line
 
     files = find_line_files("/dev/stdin" if arguments.file == "-" else arguments.file)
-    names = "dtype", "num_beams", "max_length", "length_penalty", "batch_size", "prefix", "max_unknown_share"
+    names = list(inspect.signature(api.load_model).parameters)[1:]
     model = api.load_model(arguments.model, **{name: getattr(arguments, name) for name in names})
     lines = (line for file in files for line in file.counted_lines())
     is_typed = arguments.file == "-" and sys.stdin.isatty()

@@ -20,8 +20,6 @@ from nguni_jax.data.task import Kind, Task
 from nguni_jax.platform.buckets import as_path
 from nguni_jax.platform.errors import UserError, suggestion
 
-AnySettings = typing.TypeVar("AnySettings", Settings, InferenceSettings, PredictionSettings, SeqioSource)
-
 TaskFinder = Callable[[str, dict[str, OwnTask]], list[Task]]
 
 _RELATIVE_LENGTHS = ("TRAIN_STEPS_RELATIVE", "EPOCHS")
@@ -90,7 +88,9 @@ class Configuration:
             )
         return {"", name, *each[0]}
 
-    def _checked(self, kind: type[AnySettings], macros: dict[str, Any], **more: Any) -> AnySettings:
+    def _checked[AnySettings: (Settings, InferenceSettings, PredictionSettings, SeqioSource)](
+        self, kind: type[AnySettings], macros: dict[str, Any], **more: Any
+    ) -> AnySettings:
         """Validates the macros. The one set last wins, which goes for TRAIN_STEPS_RELATIVE against EPOCHS too."""
         fields: dict[str, Any] = {}
         is_chosen = {name: name not in self.from_presets for name in more}

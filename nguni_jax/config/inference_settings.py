@@ -7,9 +7,11 @@ from pydantic import Field
 
 from nguni_jax.config import usage
 from nguni_jax.config.settings import (
+    CorpusSettings,
     Dtype,
     Length,
     SearchSettings,
+    Seed,
     SeqioSource,
     Settings,
     Text,
@@ -25,11 +27,17 @@ class PredictionSettings(SearchSettings, TokenizerLimit, frozen=True):
 
     dtype: Dtype = "auto"
     task_feature_lengths: dict[Literal["inputs", "targets"], Length] = Field(default_factory=dict)
-    decode_batch_size: Annotated[int | None, Field(gt=0, le=65_536), usage.DECODING] = None
+    decode_batch_size: Annotated[int | None, Field(gt=0, le=65_536), usage.WRITING] = None
     prefix: Annotated[str | None, usage.FILE_OF_INPUTS] = None
+    source_language: Annotated[Text | None, usage.FILE_OF_INPUTS] = None
+    target_language: Annotated[Text | None, usage.FILE_OF_INPUTS] = None
+    shots: Annotated[int | None, Field(ge=0, le=1000), usage.PROMPTED_TASK] = None
+    prompt: Annotated[Text | None, usage.PROMPTING] = None
+    use_chat_template: Annotated[bool | None, usage.PROMPTING] = None
+    random_seed: Seed = 0
 
 
-class InferenceSettings(SeqioSource, PredictionSettings, frozen=True):
+class InferenceSettings(CorpusSettings, SeqioSource, PredictionSettings, frozen=True):
     """The settings of `t5x eval` and `t5x infer`. A run's own gin serves, whose other macros are for training."""
 
     mixture_or_task_name: Text | None = None
@@ -56,7 +64,8 @@ class InferenceSettings(SeqioSource, PredictionSettings, frozen=True):
         raise UserError(f"{command.upper()}_OUTPUT_DIR is not set. Set it with --gin.{command.upper()}_OUTPUT_DIR=...")
 
     def file_stem(self, task: str) -> str:
-        return task if self.split == "test" else f"{task}-{self.split}"
+        stem = task if self.split == "test" else f"{task}-{self.split}"
+        return stem if self.shots is None else f"{stem}-{self.shots}-shot"
 
 
 MACROS = list(dict.fromkeys(macros_of(Settings) + macros_of(InferenceSettings)))

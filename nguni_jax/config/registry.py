@@ -6,15 +6,21 @@ from collections.abc import Mapping, Sequence
 
 from nguni_jax import catalogue
 from nguni_jax.config.inference_settings import InferenceSettings
-from nguni_jax.config.settings import SeqioSource, Settings
+from nguni_jax.config.settings import CorpusSettings, SeqioSource, Settings
 from nguni_jax.config.usage import RunKind
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.own_task import OwnTask
+from nguni_jax.data.subsets import with_at_most, with_held_out
 from nguni_jax.data.task import Task
 from nguni_jax.platform.errors import UserError, suggestion
 
 DEFAULT_CORPUS = catalogue.SPAN_CORRUPTION.name
 RECIPES = {task.recipe for task in catalogue.TASKS}
+_ADAPTATIONS: dict[str, RunKind] = {
+    "span_corruption": "span corruption",
+    "masked_lm": "masked LM",
+    "causal_lm": "causal LM",
+}
 
 
 def find_tasks(patterns: Sequence[str], own: Mapping[str, OwnTask]) -> list[Task]:
@@ -88,7 +94,21 @@ def scopes_of(task: Task) -> set[str]:
 
 def find_training_data(settings: Settings) -> Corpus | list[Task]:
     name = settings.mixture_or_task_name
-    return find_corpus(settings) if is_corpus(name) else find_trainable_tasks(name, settings.own_tasks)
+    if is_corpus(name):
+        return find_corpus(name, settings, settings.sampling_alpha)
+    part = settings.hold_out, settings.max_train_examples, settings.random_seed
+    return [as_trained_on(task, *part) for task in find_trainable_tasks(name, settings.own_tasks)]
+
+
+def as_trained_on(task: Task, hold_out: float | None, most: int | None, seed: int) -> Task:
+    """Gives the task with the splits that HOLD_OUT and MAX_TRAIN_EXAMPLES make of it."""
+    return with_at_most(with_held_out(task, hold_out), most, seed)
+
+
+def main_metric(task: Task) -> str:
+    """Names the metric by which a report ranks the task."""
+    rows = (row for table in catalogue.TABLES for row in table.ranked_rows if row.task == task.name)
+    return next((row.metric for row in rows), task.main_metric)
 
 
 def _corpus_named(name: str) -> Corpus | None:
@@ -104,15 +124,14 @@ def is_corpus(name: str) -> bool:
     return corpus_preset(name) is not None
 
 
-def find_corpus(settings: Settings) -> Corpus:
-    """The named mixture or one language's task, over the user's files if there are any."""
-    name = settings.mixture_or_task_name
+def find_corpus(name: str, settings: CorpusSettings, alpha: float | None = None) -> Corpus:
+    """Finds the named mixture or one language's task, over the user's files if there are any."""
     choices = {}
     for corpus in catalogue.CORPORA:
         if settings.corpus and name.startswith(corpus.name):
             corpus = corpus.with_files(settings.corpus, settings.corpus_column, settings.corpus_licence)
-        if settings.sampling_alpha is not None:
-            corpus = dataclasses.replace(corpus, alpha=settings.sampling_alpha)
+        if alpha is not None:
+            corpus = dataclasses.replace(corpus, alpha=alpha)
         choices[corpus.name] = corpus
         choices |= {corpus.task_name(language): corpus.only(language) for language in corpus.sources}
     if name not in choices:
@@ -120,11 +139,18 @@ def find_corpus(settings: Settings) -> Corpus:
     return choices[name]
 
 
+def tokenizer_of(corpus: Corpus, settings: Settings) -> str | None:
+    """Names the model in whose tokens a corpus is counted, or gives None for bytes."""
+    return (
+        settings.initial_checkpoint_path if "initial_checkpoint_path" in settings.model_fields_set else corpus.tokenizer
+    )
+
+
 def run_kind(source: SeqioSource, name: str) -> RunKind:
     """Says what kind of run trains on the named data, or scores it."""
     if needs_seqio(source, name):
         return "SeqIO"
     if corpus := _corpus_named(name):
-        return "span corruption" if corpus.objective == "span_corruption" else "masked LM"
+        return _ADAPTATIONS[corpus.objective]
     tasks = find_tasks(name.split(","), source.own_tasks)
     return "text-to-text" if any(task.kind == "text_to_text" for task in tasks) else "tagging or classification"

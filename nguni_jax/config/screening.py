@@ -1,7 +1,6 @@
 """Chooses the test sets that a corpus is searched for, and says which were and which were not."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -9,6 +8,7 @@ import pydantic
 
 from nguni_jax import catalogue
 from nguni_jax.config import registry
+from nguni_jax.config.languages import language_code
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.corpus.overlap import TestSets
 from nguni_jax.data.files.downloads import DownloadError
@@ -42,11 +42,11 @@ class Screening:
 
         `choice` is the value of DROP_TEST_OVERLAP. Nothing is downloaded if it is False.
         """
-        codes = {language: _code(language) for corpus in corpora for language in corpus.sources}
+        codes = {language: language_code(language) for corpus in corpora for language in corpus.sources}
 
         def languages_of(task: Task) -> set[str]:
             """A task's `language` or else its name gives them. One of the user's with neither may be in any."""
-            parts = set(map(_code, [task.language] if task.language else task.name.split("_")[1:]))
+            parts = set(map(language_code, [task.language] if task.language else task.name.split("_")[1:]))
             if (
                 task.name in own_tasks
                 and not task.language
@@ -103,12 +103,6 @@ def describe(checked: Sequence[str], unchecked: Unchecked | None, treatment: str
     if unchecked and unchecked.languages:
         sentences.append(f"No test set was checked for {', '.join(unchecked.languages)}.")
     return sentences
-
-
-def _code(language: str) -> str:
-    """Gives the catalogue's code for a language such as `xho_Latn` or `isiXhosa`, or else the user's own code."""
-    name = re.split("[-_]", language.lower())[0]
-    return next((code for code, names in catalogue.LANGUAGE_NAMES.items() if name in names), name)
 
 
 def _download(tasks: Sequence[Task]) -> None:

@@ -16,6 +16,7 @@ from nguni_jax.config import usage
 from nguni_jax.config.usage import LENGTH, STEP, WEIGHTS, Decides
 from nguni_jax.data.corpus.noise import NoiseScheme
 from nguni_jax.data.own_task import OwnTask
+from nguni_jax.data.task import Metric
 from nguni_jax.platform.errors import UserError
 
 MAX_LENGTH = 16_384
@@ -27,6 +28,7 @@ Dtype = Literal["auto", "bfloat16", "float32"]
 Text = Annotated[str, Field(min_length=1)]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 Length = Annotated[int, Field(gt=0, le=MAX_LENGTH)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
 CorpusFiles = Annotated[dict[Language, Text | Annotated[list[Text], Field(min_length=1)]], Field(min_length=1)]
 
 
@@ -56,6 +58,8 @@ class ModelSettings(_Group, frozen=True):
     """T5X's bindings for the shape of a model that starts from no checkpoint."""
     lora_rank: Annotated[int | None, Field(gt=0, le=1024), WEIGHTS] = None
     lora_alpha: Annotated[PositiveFloat | None, WEIGHTS, usage.LORA] = None
+    new_languages: Annotated[dict[Language, Language] | None, WEIGHTS, usage.TRANSLATION] = None
+    """Tokens to add, each with the language whose embedding it starts from."""
     dropout_rate: Annotated[float | None, Field(ge=0, lt=1), WEIGHTS, STEP] = None
     attention_dropout: Annotated[AttentionDropout, WEIGHTS, STEP] = "shared"
 
@@ -75,7 +79,18 @@ class TokenizerLimit(_Group, frozen=True):
     max_unknown_share: Annotated[float, Field(ge=0, le=1)] = 0.05
 
 
-class DataSettings(SeqioSource, TokenizerLimit, frozen=True):
+class CorpusSettings(_Group, frozen=True):
+    """Which unlabelled text is read."""
+
+    drop_test_overlap: Annotated[bool | list[Text] | None, WEIGHTS, usage.UNLABELLED_TEXT] = None
+    """None stands for True in a new run, and in a resumed one for what it began with."""
+    # A restart compares the text itself, however these spell it.
+    corpus: Annotated[CorpusFiles | None, usage.ADAPTATION] = None
+    corpus_column: Annotated[Text, usage.OWN_CORPUS] = "text"
+    corpus_licence: Annotated[Text, usage.OWN_CORPUS] = "not stated"
+
+
+class DataSettings(CorpusSettings, SeqioSource, TokenizerLimit, frozen=True):
     """What a run trains on."""
 
     mixture_or_task_name: Annotated[Text, WEIGHTS]
@@ -83,17 +98,13 @@ class DataSettings(SeqioSource, TokenizerLimit, frozen=True):
         dict[Literal["inputs", "targets"], Length], pydantic.AfterValidator(_has_inputs), WEIGHTS
     ]
     batch_size: Annotated[int, Field(gt=0, le=65_536), WEIGHTS]
-    random_seed: Annotated[int, Field(ge=0, lt=2**31), WEIGHTS] = 0
+    random_seed: Annotated[Seed, WEIGHTS] = 0
     sampling_alpha: Annotated[float | None, Field(ge=0, le=1), WEIGHTS, usage.OUTSIDE_SEQIO] = None
-    drop_test_overlap: Annotated[bool | list[Text] | None, WEIGHTS, usage.UNLABELLED_TEXT] = None
-    """None stands for True in a new run, and in a resumed one for what it began with."""
+    hold_out: Annotated[float | None, Field(gt=0, le=0.5), WEIGHTS, usage.FINE_TUNING] = None
+    max_train_examples: Annotated[PositiveInt | None, WEIGHTS, usage.FINE_TUNING] = None
     noise_scheme: Annotated[Text | None, WEIGHTS, usage.SPAN_CORRUPTION] = None
-    noise_density: Annotated[float | None, Field(gt=0, lt=1), WEIGHTS, usage.ADAPTATION] = None
+    noise_density: Annotated[float | None, Field(gt=0, lt=1), WEIGHTS, usage.NOISE] = None
     mean_noise_span_length: Annotated[float | None, Field(ge=1), WEIGHTS, usage.SPAN_CORRUPTION] = None
-    # A restart compares the text itself, however these spell it.
-    corpus: Annotated[CorpusFiles | None, usage.ADAPTATION] = None
-    corpus_column: Annotated[Text, usage.OWN_CORPUS] = "text"
-    corpus_licence: Annotated[Text, usage.OWN_CORPUS] = "not stated"
 
 
 class OptimisationSettings(_Group, frozen=True):
@@ -107,6 +118,7 @@ class OptimisationSettings(_Group, frozen=True):
     max_gradient_norm: Annotated[PositiveFloat | None, WEIGHTS, STEP] = 1.0
     z_loss: Annotated[NonNegativeFloat, WEIGHTS] = 0.0
     early_stopping_patience: Annotated[PositiveInt | None, WEIGHTS] = None
+    select_by: Annotated[Literal["loss", "main", Metric] | None, WEIGHTS, usage.FINE_TUNING] = None
     train_steps: Annotated[NonNegativeInt | None, LENGTH] = None
     train_steps_relative: Annotated[NonNegativeInt | None, LENGTH] = None
     epochs: Annotated[PositiveFloat | None, LENGTH] = None
@@ -123,6 +135,8 @@ class RunSettings(_Group, frozen=True):
     save_minutes: PositiveFloat = 30.0
     keep_checkpoints: PositiveInt | None = 3
     keep_period: PositiveInt | None = None
+    keep_weights: PositiveInt | None = None
+    report_to: Literal["wandb", "trackio"] | None = None
 
 
 class DeviceSettings(_Group, frozen=True):
@@ -177,6 +191,11 @@ class Settings(
     def deciding(self, *what: Decides) -> dict[str, Any]:
         """Gives the macros that decide any of these things."""
         return {name.upper(): getattr(self, name) for name in usage.fields_deciding(Settings, *what)}
+
+    @property
+    def keeps_best(self) -> bool:
+        """Whether the run's result is its best validated step, and not simply its last."""
+        return bool(self.early_stopping_patience or self.select_by)
 
     def last_step(self, first_step: int, examples_per_epoch: Callable[[], int]) -> int:
         if self.train_steps is not None:

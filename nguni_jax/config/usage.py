@@ -9,7 +9,7 @@ import pydantic
 
 from nguni_jax.platform.errors import UserError
 
-RunKind = Literal["span corruption", "masked LM", "tagging or classification", "text-to-text", "SeqIO"]
+RunKind = Literal["span corruption", "masked LM", "causal LM", "tagging or classification", "text-to-text", "SeqIO"]
 
 
 class Decides(enum.Enum):
@@ -42,7 +42,7 @@ class Run:
 
     @property
     def adapts(self) -> bool:
-        return self.kind in ("span corruption", "masked LM")
+        return self.kind in ("span corruption", "masked LM", "causal LM")
 
     @property
     def factors(self) -> set[str]:
@@ -68,6 +68,9 @@ SEQIO = UsedOnly(
 OUTSIDE_SEQIO = UsedOnly("outside SeqIO, whose mixtures have their own rates", lambda run: run.kind != "SeqIO")
 LORA = UsedOnly("with LORA_RANK", lambda run: bool(run.macros.get("LORA_RANK")))
 ADAPTATION = UsedOnly("in adaptation on a corpus, outside SeqIO", lambda run: run.adapts)
+NOISE = UsedOnly("in span corruption and masked LM, outside SeqIO", lambda run: run.adapts and run.kind != "causal LM")
+TRANSLATION = UsedOnly("in fine-tuning on a translation task", lambda run: run.kind == "text-to-text")
+FINE_TUNING = UsedOnly("in fine-tuning, outside SeqIO", lambda run: not run.adapts and run.kind != "SeqIO")
 UNLABELLED_TEXT = UsedOnly("in adaptation on a corpus", lambda run: run.adapts or run.kind == "SeqIO", (False,))
 SPAN_CORRUPTION = UsedOnly("in span corruption, outside SeqIO", lambda run: run.kind == "span corruption")
 OWN_CORPUS = UsedOnly("for the files that CORPUS names", lambda run: run.adapts and bool(run.macros.get("CORPUS")))
@@ -83,8 +86,15 @@ WARMING_SCHEDULE = UsedOnly(
     lambda run: run.factors != {"constant"},
     (1000, 10_000),
 )
+PROMPTING = UsedOnly("with SHOTS", lambda run: run.macros.get("SHOTS") is not None)
 # A run passes these on in its config.gin, and a sweep gives the same ones to all its models.
-DECODING = UsedOnly("to generate text", lambda run: run.trains or run.kind != "tagging or classification")
+WRITING = UsedOnly(
+    "to generate text", lambda run: run.trains or run.kind != "tagging or classification" or PROMPTING.applies(run)
+)
+DECODING = UsedOnly(
+    "to generate text without SHOTS", lambda run: WRITING.applies(run) and not PROMPTING.applies(run), (1,)
+)
+PROMPTED_TASK = UsedOnly("on a labelled task, outside SeqIO", lambda run: not run.adapts and run.kind != "SeqIO")
 FILE_OF_INPUTS = UsedOnly("with INFER_FILE, since a task has its own", lambda run: bool(run.macros.get("INFER_FILE")))
 
 

@@ -1,14 +1,13 @@
 """What the trainer takes: rows of token ids, under the feature names of SeqIO's converters."""
 
 from collections.abc import Iterator
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
 NO_TOKEN = -1
 """Pads sequences of ids, since any id may be a real token in some vocabulary."""
 
-Lengths = TypeVar("Lengths", int, np.ndarray)
 
 Batch = dict[str, np.ndarray]
 """Arrays whose first axis is the row. A row of zeros is padding, and adds nothing to any loss."""
@@ -58,7 +57,7 @@ def among_empty_rows(batch: Batch, places: np.ndarray, rows: int) -> Batch:
     return spread
 
 
-def round_up(lengths: Lengths, multiple: int) -> Lengths:
+def round_up[Lengths: (int, np.ndarray)](lengths: Lengths, multiple: int) -> Lengths:
     return -(-lengths // multiple) * multiple
 
 

@@ -1,14 +1,17 @@
-"""Turns sentences and texts into an encoder's segments, and packs those into rows."""
+"""Turns sentences and texts into the segments that a model answers on, and packs those into rows."""
 
 import array
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from nguni_jax.data.batches import Batch, round_up
 from nguni_jax.data.vocabularies import Vocabulary
+
+Reading = Literal["enclosed", "ended", "causal"]
+"""How a model reads a text: between its start and end tokens, before its end token, or from left to right."""
 
 
 class Segment(NamedTuple):
@@ -16,7 +19,7 @@ class Segment(NamedTuple):
 
     tokens: list[int]
     picks: list[int]
-    """Where it answers: at each word's first piece, or at the text's first token."""
+    """Where it answers: at the first token of each word or of the text, or if it reads causally at the last."""
     labels: Sequence[int] = ()
 
 
@@ -77,34 +80,45 @@ class EncodedExamples:
 
 
 def encode(
-    inputs: Sequence[Sequence[str]], vocabulary: Vocabulary, length: int, *, tagging: bool, with_start: bool = True
+    inputs: Sequence[Sequence[str]], vocabulary: Vocabulary, length: int, *, tagging: bool, reading: Reading
 ) -> list[Encoded]:
     """Encodes the words to tag, or one text, of each input. A long sentence is windowed, so every word gets a pick."""
-    special, gap = vocabulary.special, vocabulary.between_words
-    start, end = [special.start] if with_start else [], special.end
-    room = length - len(start) - 1
-    distinct = list(dict.fromkeys(itertools.chain.from_iterable(inputs)))
-    found: Sequence[Any] = (vocabulary.encode_words if tagging else vocabulary.encode_starts)(distinct, room + 1)
-    pieces = {text: ids if isinstance(ids, list) else ids.tolist() for text, ids in zip(distinct, found, strict=True)}
+    special, gap, is_causal = vocabulary.special, vocabulary.between_words, reading == "causal"
+    start = list(vocabulary.opening) if is_causal else [special.start] * (reading == "enclosed")
+    end = [] if is_causal else [special.end]
+    room = length - len(start) - len(end)
+
+    def ids_of(texts: Iterable[str], encode_each: Callable[[list[str], int], Sequence[Any]]) -> dict[str, list[int]]:
+        distinct = list(dict.fromkeys(texts))
+        found = zip(distinct, encode_each(distinct, room + 1), strict=True)
+        return {text: ids if isinstance(ids, list) else ids.tolist() for text, ids in found}
 
     def windows(words: Sequence[str]) -> Iterator[Segment]:
         tokens = list(start)
         picks: list[int] = []
-        for word in words:
-            ids = pieces[word][:room] or [special.unknown or 0]
+        for number, word in enumerate(words):
+            ids = (pieces if number else first_pieces)[word][:room] or [special.unknown or 0]
             if picks and len(tokens) - len(start) + len(gap) + len(ids) > room:
-                yield Segment([*tokens, end], picks)
+                yield Segment(tokens + end, picks)
                 tokens, picks = list(start), []
             if picks:
                 tokens += gap
-            picks.append(len(tokens))
+            picks.append(len(tokens) + (len(ids) - 1) * is_causal)
             tokens += ids
         if picks:
-            yield Segment([*tokens, end], picks)
+            yield Segment(tokens + end, picks)
 
-    if tagging:
-        return [Encoded(list(windows(words)), is_cut=False) for words in inputs]
-    return [Encoded([Segment([*start, *pieces[x][:room], end], [0])], is_cut=len(pieces[x]) > room) for (x,) in inputs]
+    def whole(ids: list[int]) -> Encoded:
+        tokens = [*start, *ids[:room], *end] or [special.start]
+        return Encoded([Segment(tokens, [(len(tokens) - 1) * is_causal])], is_cut=len(ids) > room)
+
+    every_text = itertools.chain.from_iterable(inputs)
+    first_pieces = pieces = ids_of(every_text, vocabulary.encode_words if tagging else vocabulary.encode_starts)
+    if not tagging:
+        return [whole(pieces[text]) for (text,) in inputs]
+    if is_causal:  # Its tokenizer is given running text, which begins with no space.
+        first_pieces = ids_of((words[0] for words in inputs if words), vocabulary.encode_starts)
+    return [Encoded(list(windows(words)), is_cut=False) for words in inputs]
 
 
 def assign_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:

@@ -9,9 +9,11 @@ import numpy as np
 
 from nguni_jax.data.batches import Batch, power_of_two_within, round_up
 from nguni_jax.data.files.readers import in_chunks
+from nguni_jax.data.packing import Segment
 from nguni_jax.data.sampling import Order
 from nguni_jax.data.task import Task
 from nguni_jax.data.vocabularies import Vocabulary
+from nguni_jax.platform.errors import UserError
 
 _TOKENS_IN_A_ROW = 512  # Longer rows waste less on padding, and more on attention between different examples.
 _SAMPLED_STEPS = 300
@@ -19,7 +21,7 @@ _SHAPE_QUANTILES = (0.6, 0.9, 1.0)  # Each shape costs a compilation, and each p
 
 
 class Texts(NamedTuple):
-    """Token sequences laid end to end. Each ends in EOS."""
+    """Token sequences laid end to end."""
 
     tokens: np.ndarray
     lengths: np.ndarray
@@ -44,14 +46,39 @@ def _joined(parts: Sequence[Texts]) -> Texts:
     return Texts(tokens, lengths, lengths.cumsum(), sum(x.cut for x in parts))
 
 
-def encode_texts(texts: Sequence[str], vocabulary: Vocabulary, length: int) -> Texts:
-    """A long text is cut to `length` tokens and keeps its EOS, as in Transformers."""
-    encoded: Sequence[Any] = vocabulary.encode_starts(texts, length)
-    lengths = np.array([min(len(ids) + 1, length) for ids in encoded], np.int64)
-    tokens = np.full(int(lengths.sum()), vocabulary.special.end, vocabulary.storage_dtype)
-    for ids, count, end in zip(encoded, lengths.tolist(), lengths.cumsum().tolist(), strict=True):
-        tokens[end - count : end - 1] = ids[: count - 1]
-    return Texts(tokens, lengths, lengths.cumsum(), sum(len(ids) >= length for ids in encoded))
+class Frame(NamedTuple):
+    """What a model needs around a task's inputs and targets."""
+
+    prefix: str = ""
+    input_opening: tuple[int, ...] = ()
+    target_opening: tuple[int, ...] = ()
+    separator: str | None = None
+    """For a decoder, the text that follows an input in place of EOS."""
+
+    def encode_inputs(self, texts: Sequence[str], vocabulary: Vocabulary, length: int) -> Texts:
+        prefixed = [self.prefix + text for text in texts]
+        return _encode_texts(prefixed, vocabulary, length, self.input_opening, self.separator)
+
+    def encode_targets(self, texts: Sequence[str], vocabulary: Vocabulary, length: int) -> Texts:
+        return _encode_texts(texts, vocabulary, length, self.target_opening, None)
+
+
+def _encode_texts(
+    texts: Sequence[str], vocabulary: Vocabulary, length: int, opening: tuple[int, ...], separator: str | None
+) -> Texts:
+    """Cuts a long text to `length` tokens. It keeps its EOS, as in Transformers, or else its separator."""
+    ending = [vocabulary.special.end] if separator is None else vocabulary.encode(separator).tolist()
+    if length <= len(opening) + len(ending):
+        raise UserError(f"TASK_FEATURE_LENGTHS of {length} leave this model no room for text. Raise them.")
+    encoded: Sequence[Any] = vocabulary.encode_starts([text + (separator or "") for text in texts], length + 1)
+    whole_lengths = np.array(list(map(len, encoded)), np.int64) + len(opening) + (separator is None)
+    lengths, is_cut = np.minimum(whole_lengths, length), whole_lengths > length
+    tokens = np.empty(int(lengths.sum()), vocabulary.storage_dtype)
+    for ids, count, end, cut in zip(encoded, lengths.tolist(), lengths.cumsum().tolist(), is_cut, strict=True):
+        added = ending if cut or separator is None else []
+        first, last = end - count + len(opening), end - len(added)
+        tokens[end - count : first], tokens[first:last], tokens[last:end] = opening, ids[: last - first], added
+    return Texts(tokens, lengths, lengths.cumsum(), int(is_cut.sum()))
 
 
 class Pairs:
@@ -64,9 +91,11 @@ class Pairs:
         return cls(_joined([x.inputs for x in parts]), _joined([x.targets for x in parts]), parts[0]._start_id)
 
     @classmethod
-    def encode(cls, texts: Iterable[tuple[str, str]], vocabulary: Vocabulary, inputs: int, targets: int) -> "Pairs":
+    def encode(
+        cls, texts: Iterable[tuple[str, str]], vocabulary: Vocabulary, inputs: int, targets: int, frame: Frame = Frame()
+    ) -> "Pairs":
         parts = [
-            (encode_texts(sources, vocabulary, inputs), encode_texts(answers, vocabulary, targets))
+            (frame.encode_inputs(sources, vocabulary, inputs), frame.encode_targets(answers, vocabulary, targets))
             for chunk in in_chunks(texts, size=lambda pair: len(pair[0]) + len(pair[1]))
             for sources, answers in [zip(*chunk, strict=True)]
         ]
@@ -81,6 +110,16 @@ class Pairs:
         for array in self.inputs.tokens, self.targets.tokens, self.lengths:
             digest.update(array.data)
         return digest.hexdigest()[:12]
+
+    @property
+    def longest_segment(self) -> int:
+        return int(self.lengths.sum(axis=1).max()) - 1
+
+    def segments(self, index: int) -> list[Segment]:
+        """Gives a pair as a decoder reads it, with an answer wanted before each token of the target."""
+        prompt, target = self.inputs.ids(index).tolist(), self.targets.ids(index).tolist()
+        tokens = prompt + target[:-1]
+        return [Segment(tokens, list(range(len(prompt) - 1, len(tokens))), target)]
 
     def share_out(self, indices: Iterable[int], count: int) -> list[list[int]]:
         """The examples of each of `count` rows: longest input first, each into the emptiest row."""
@@ -124,10 +163,10 @@ class Pairs:
         return self.pack(rows, round_up(self.room_for(rows), 64))
 
 
-def encode_pairs(task: Task, split: str, vocabulary: Vocabulary, lengths: Mapping[Any, int]) -> Pairs:
+def encode_pairs(task: Task, split: str, vocabulary: Vocabulary, lengths: Mapping[Any, int], frame: Frame) -> Pairs:
     """Encodes a pair for each reference."""
-    texts = ((task.prefix + x.text, target) for x in task.examples(split) for target in x.targets)
-    return Pairs.encode(texts, vocabulary, lengths["inputs"], lengths["targets"])
+    texts = ((x.text, target) for x in task.examples(split) for target in x.targets)
+    return Pairs.encode(texts, vocabulary, lengths["inputs"], lengths["targets"], frame)
 
 
 class PackedPairs:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nguni_jax.data.batches import Batch, pad_rows, round_up, row_count
 from nguni_jax.data.packing import EncodedExamples, Segment, assign_rows, pack, row_length_for
+from nguni_jax.data.pairs import Pairs
 from nguni_jax.data.sampling import Order
 
 _SAMPLED_STEPS = 300
@@ -15,7 +16,7 @@ _MANY_SHAPES = (0.45, 0.8, 0.95, 1.0)
 
 
 class PackedExamples:
-    def __init__(self, examples: EncodedExamples, order: Order, *, compiles_quickly: bool = False) -> None:
+    def __init__(self, examples: EncodedExamples | Pairs, order: Order, *, compiles_quickly: bool = False) -> None:
         """`compiles_quickly` is in comparison with a step, as on a CPU. It changes only the padding."""
         self._examples, self.per_epoch = examples, len(examples)
         self._order = order

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,10 @@ class ByteVocabulary:
     storage_dtype = "uint8"  # No byte of UTF-8 is over 244.
     extra_ids = range(259, 384)
     between_words = (ord(" ") + 3,)
+    opening = ()
+
+    def fits(self, embeddings: int) -> bool:
+        return self.size <= embeddings
 
     def encode(self, text: str) -> np.ndarray:
         return np.frombuffer(text.encode(), np.uint8) + np.uint8(3)
@@ -65,6 +70,7 @@ class _Index(NamedTuple):
     size: int
     is_sentencepiece: bool
     is_byte_level: bool
+    special_tokens: dict[str, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,11 +89,15 @@ class TokenizerFile:
         size = max(ids.values()) + 1
         ids |= {token["content"]: token["id"] for token in spec["added_tokens"]}
         is_byte_level = '"ByteLevel"' in json.dumps(spec.get("pre_tokenizer"))
-        return _Index(ids, max(size, max(ids.values()) + 1), is_sentencepiece, is_byte_level)
+        special = {token["content"]: token["id"] for token in spec["added_tokens"] if token["special"]}
+        return _Index(ids, max(size, max(ids.values()) + 1), is_sentencepiece, is_byte_level, special)
 
     @functools.cached_property
     def whole(self) -> tokenizers.Tokenizer:
-        return tokenizers.Tokenizer.from_str(self.text)
+        tokenizer = tokenizers.Tokenizer.from_str(self.text)
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
 
     @functools.cached_property
     def for_text(self) -> tokenizers.Tokenizer:
@@ -117,6 +127,7 @@ class PieceVocabulary:
 
     file: TokenizerFile
     special: SpecialIds
+    chat_template: str | None = None
 
     storage_dtype = "int32"
     between_words = ()
@@ -128,6 +139,28 @@ class PieceVocabulary:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.file.text.encode()).hexdigest()
+
+    @property
+    def special_tokens(self) -> Mapping[str, int]:
+        return self.file.index.special_tokens
+
+    @functools.cached_property
+    def opening(self) -> tuple[int, ...]:
+        """The special ids that the tokenizer itself puts before a text."""
+        sample = self.file.whole.encode("a")
+        return tuple(sample.ids[: sum(itertools.takewhile(bool, sample.special_tokens_mask))])
+
+    @functools.cached_property
+    def _spells_spaces(self) -> bool:
+        """Whether a word has other ids after a space than alone."""
+        once, twice = self.encode_each(["a", "a a"])
+        return self.file.index.is_byte_level or twice != once + once
+
+    @functools.cached_property
+    def line_ends(self) -> tuple[int, ...]:
+        """The ids whose text holds a line break."""
+        pieces = self.file.whole.decode_batch([[number] for number in range(self.size)])
+        return tuple(number for number, piece in enumerate(pieces) if "\n" in piece)
 
     @functools.cached_property
     def extra_ids(self) -> range:
@@ -141,6 +174,11 @@ class PieceVocabulary:
             return range(0)
         step = ids[1] - ids[0]
         return range(ids[0], ids[0] + step * len(ids), step)
+
+    def fits(self, embeddings: int) -> bool:
+        """Says whether a model has an embedding for each id in use. No text gives a special token with no role."""
+        unused = set(self.special_tokens.values()).difference(dataclasses.astuple(self.special))
+        return unused.issuperset(range(embeddings, self.size))
 
     def encode(self, text: str) -> np.ndarray:
         return np.array(self.encode_each([text])[0], np.int32)
@@ -167,7 +205,7 @@ class PieceVocabulary:
 
     def encode_words(self, words: Sequence[str], count: int) -> list[list[int]]:
         """Gives at least the first `count` ids of each word, as it would be encoded after a space."""
-        return self.encode_starts([f" {word}" for word in words] if self.file.index.is_byte_level else words, count)
+        return self.encode_starts([f" {word}" for word in words] if self._spells_spaces else words, count)
 
     def spell(self, ids: Iterable[int]) -> str:
         """Decodes ids with their special tokens, to show what a model reads."""
@@ -175,6 +213,18 @@ class PieceVocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.file.whole.decode([int(i) for i in ids if i >= 0])
+
+
+class DocumentVocabulary(PieceVocabulary):
+    """Encodes a corpus as a decoder is trained on it, with the end token after each document."""
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint} ending in {self.special.end}"
+
+    def encode_joined(self, documents: Sequence[str]) -> np.ndarray:
+        framed = ((*self.opening, *ids, self.special.end) for ids in self.encode_each(documents))
+        return np.fromiter(itertools.chain.from_iterable(framed), np.int32)
 
 
 Vocabulary = ByteVocabulary | PieceVocabulary

@@ -1,4 +1,4 @@
-"""Runs a generator over many inputs on all devices: in batches of like length, with results in order."""
+"""Runs a model that writes text over many inputs on all devices: in batches of like length, with results in order."""
 
 import dataclasses
 import functools
@@ -15,9 +15,10 @@ from nguni_jax.data.batches import NO_TOKEN, power_of_two_from, power_of_two_wit
 from nguni_jax.decoding import search
 from nguni_jax.decoding.rules import Rules
 from nguni_jax.decoding.search import Search
-from nguni_jax.models.interfaces import GeneratorConfig
+from nguni_jax.models.interfaces import WriterConfig
 from nguni_jax.models.layers.beam_cache import Memory
 from nguni_jax.models.layers.compute import Compute
+from nguni_jax.models.layers.output_layer import log_probabilities
 from nguni_jax.models.network import Network, Weights
 from nguni_jax.platform import devices, sharding
 
@@ -46,9 +47,10 @@ def _padded(sequences: Sequence[np.ndarray], rows: int) -> np.ndarray:
 
 
 class Decoder:
-    def __init__(self, config: GeneratorConfig, mesh: Mesh, compute: Compute, rules: Rules) -> None:
+    def __init__(self, config: WriterConfig, mesh: Mesh, compute: Compute, rules: Rules) -> None:
         self._rules = rules
         self._config, self._network, self._mesh, self._compute = config, Network(config), mesh, compute
+        self._continues_inputs = config.head == "causal_lm"
         self._sizes = _ON_CPU if devices.on_cpu() else _ON_ACCELERATOR
         self._programs: dict[tuple, Callable[..., Any]] = {}
 
@@ -73,11 +75,18 @@ class Decoder:
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.lax.map(one_part, parts))
 
     def _read(self, weights: Weights, inputs: jax.Array, beams: int) -> tuple[Memory, Search]:
-        memory = self._in_parts(self._network.bind(weights).stepper(self._compute).prefill, inputs)
+        prefill, counts = self._network.bind(weights).stepper(self._compute).prefill, (inputs != NO_TOKEN).sum(axis=1)
         extra = 0, power_of_two_from(inputs.shape[1]) - inputs.shape[1]  # The search then has fewer shapes.
+        # The search's first step reads a prompt's last token.
+        is_read = jnp.arange(inputs.shape[1]) < counts[:, None] - self._continues_inputs
+        memory = self._in_parts(prefill, jnp.where(is_read, inputs, NO_TOKEN))
         layers = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, 0), extra, (0, 0)]), memory.layers)
-        memory = Memory(layers, jnp.pad(memory.is_token, [(0, 0), extra]))
-        return memory, search.start(memory, beams)
+        is_token = jnp.pad(memory.is_token, [(0, 0), extra])
+        if self._continues_inputs:
+            context = jax.vmap(jnp.roll)(jnp.pad(inputs, [(0, 0), extra], constant_values=NO_TOKEN), -counts)
+            return Memory([], is_token), search.start(context, layers, beams)
+        context = jnp.where(counts[:, None] > 0, self._rules.start_id, NO_TOKEN).astype(jnp.int32)
+        return Memory(layers, is_token), search.start(context, jax.tree.map(lambda x: x[:, :, :0], layers), beams)
 
     def _advance(self, shared: tuple[Weights, jax.Array, jax.Array], state: tuple[Memory, Search], room: int) -> Search:
         weights, max_tokens, length_penalty = shared
@@ -91,7 +100,13 @@ class Decoder:
             logits = self._network.bind(weights)(inputs, earlier, inputs != NO_TOKEN, is_target, compute=self._compute)
             return -optax.softmax_cross_entropy_with_integer_labels(logits, targets).sum(axis=1, where=is_target)
 
-        return self._in_parts(of_rows, *arrays)
+        def of_continuations(tokens: jax.Array, labels: jax.Array) -> jax.Array:
+            model, places = self._network.bind(weights), jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
+            hidden = model.hidden(tokens, places, None, compute=self._compute)
+            found = log_probabilities(hidden, model.output_kernel(), places, labels, self._compute)
+            return found.sum(axis=1, where=labels != NO_TOKEN)
+
+        return self._in_parts(of_continuations if self._continues_inputs else of_rows, *arrays)
 
     def _rows_for(self, examples: int) -> int:
         return power_of_two_from(examples / self._mesh.size) * self._mesh.size
@@ -114,7 +129,7 @@ class Decoder:
         batch_size: int | None = None,
         on_progress: Callable[[int], None] = lambda done: None,
     ) -> list[np.ndarray]:
-        """The ids of each input's output. They end in EOS unless `max_tokens` cut them short."""
+        """The ids of each input's output. They end in a stop id unless `max_tokens` cut them short."""
         token_bytes = self._config.cache_width * jnp.dtype(self._compute.dtype).itemsize
         # A cache that grows is held twice for a moment, and the decoder's weights always are.
         spare = (devices.memory_bytes() - 1.5 * sum(x.nbytes for x in weights.values())) / 3
@@ -158,6 +173,10 @@ class Decoder:
         self, weights: Weights, inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray]
     ) -> list[float]:
         """Of each target given its input, summed over its tokens."""
+        if self._continues_inputs:
+            pairs = list(zip(inputs, targets, strict=True))
+            inputs = [np.concatenate(pair)[:-1] for pair in pairs]
+            targets = [np.pad(y, (len(x) - 1, 0), constant_values=NO_TOKEN) for x, y in pairs]
         scores = np.zeros(len(inputs))
         for batch in self._batches(inputs, lambda _: self._sizes.examples * self._mesh.size):
             arrays = [_padded([side[i] for i in batch], self._rows_for(len(batch))) for side in (inputs, targets)]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from nguni_jax.data.batches import NO_TOKEN
 from nguni_jax.decoding.rules import Rules
 from nguni_jax.models.interfaces import Stepper
 from nguni_jax.models.layers.beam_cache import Cache, Memory
@@ -14,6 +15,8 @@ from nguni_jax.models.layers.beam_cache import Cache, Memory
 class Search(NamedTuple):
     """Every array's first axis is the example, so a search can be split among devices or cut down to some rows."""
 
+    context: Int[Array, "batch before"]
+    """What comes before the first token: a decoder's prompt, padded on the left, or else the start token."""
     tokens: Int[Array, "batch beams length"]
     ancestors: Int[Array, "batch beams length"]
     scores: Float[Array, "batch beams"]
@@ -26,19 +29,20 @@ class Search(NamedTuple):
     done: Bool[Array, " batch"]
 
 
-def start(memory: Memory, beams: int) -> Search:
-    """With room for no tokens. A row of padding is done from the start."""
-    batch = len(memory.is_token)
+def start(context: Int[Array, "batch before"], cache: Cache, beams: int) -> Search:
+    """Begins a search with room for no tokens. A row whose context is only padding is done from the start."""
+    batch = len(context)
     empty, impossible = jnp.zeros((batch, beams, 0), jnp.int32), jnp.full((batch, beams), -jnp.inf, jnp.float32)
     return Search(
+        context=context,
         tokens=empty,
         ancestors=empty,
         scores=impossible.at[:, 0].set(0),
-        cache=jax.tree.map(lambda x: x[:, :, :0], memory.layers),
+        cache=cache,
         finished_scores=impossible,
         best=empty[:, 0],
         best_length=jnp.zeros(batch, jnp.int32),
-        done=~memory.is_token[:, 0],
+        done=context[:, -1] == NO_TOKEN,
     )
 
 
@@ -73,23 +77,24 @@ def advance(
     def add_token(state: tuple[Array, Search]) -> tuple[Array, Search]:
         position, search = state
         length = position + 1
-        latest = jnp.where(position > 0, search.tokens[:, :, position - 1], rules.start_id)
+        latest = jnp.where(position > 0, search.tokens[:, :, position - 1], search.context[:, -1:])
         ancestors = search.ancestors.at[:, :, position].set(jnp.arange(beams))
         logits, cache = decoder.step(latest, position, ancestors, search.cache, memory)
 
         # Transformers' rules act on the logits in a greedy search, and on the log-probabilities in a beam search.
-        apply = jax.vmap(lambda scores, outputs: rules.apply(scores, outputs, position, max_tokens))
+        apply = jax.vmap(rules.apply, in_axes=(0, 0, 0, None, None))
+        so_far = search.context, search.tokens, position, max_tokens
         if beams == 1:
-            next_scores = jax.nn.log_softmax(apply(logits, search.tokens))
+            next_scores = jax.nn.log_softmax(apply(logits, *so_far))
         else:
-            next_scores = apply(jax.nn.log_softmax(logits), search.tokens)
+            next_scores = apply(jax.nn.log_softmax(logits), *so_far)
 
         # However many of these end here, enough are left to go on with.
         totals = search.scores[:, :, None] + next_scores
         scores, choices = jax.lax.top_k(totals.reshape(batch, -1), (1 + len(rules.stop_ids)) * beams)
         parents, tokens = jnp.divmod(choices, logits.shape[-1])
         candidates = _pick(search.tokens, parents).at[:, :, position].set(tokens)
-        ends = jnp.isin(tokens, jnp.array(rules.stop_ids)) | (length == max_tokens)
+        ends = jnp.isin(tokens, jnp.array(rules.stop_ids + rules.line_ends)) | (length == max_tokens)
         live_scores, live = jax.lax.top_k(jnp.where(ends, -jnp.inf, scores), beams)
 
         # A candidate may finish only if it would have been among the beams.
@@ -103,6 +108,7 @@ def advance(
         elif rules.early_stopping is True:
             best_hope = jnp.where(finished_scores[:, -1] > -jnp.inf, -jnp.inf, best_hope)
         return length, Search(
+            context=search.context,
             tokens=_pick(candidates, live),
             ancestors=_pick(ancestors, _pick(parents, live)),
             scores=live_scores,

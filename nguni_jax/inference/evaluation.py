@@ -25,15 +25,15 @@ def save_answers(
     model: Model, task: Task, examples: Sequence[Example], path: Path
 ) -> tuple[list[list[str]], Circumstances]:
     """Runs the model on the examples, and saves its predictions."""
-    answers = model.answer([example.inputs for example in examples], task.prefix)
+    answers = model.answer([example.inputs for example in examples], task)
     shortfall = model.report_shortfall()
     saved = save_lines([example_line(task, *pair) for pair in zip(examples, answers, strict=True)], path)
     circumstances = {"finished": model.is_finished, **model.protocol(), "share_cut": shortfall.cut / len(examples)}
-    circumstances |= {"share_unknown": shortfall.unknown.share, "predictions_sha256": saved}
+    circumstances |= {"share_unknown": shortfall.unknown.share, "predictions_sha256": saved, **model.conditions(task)}
     if task.kind == "text_to_text":
-        circumstances["prefix"] = task.prefix
         circumstances["share_capped"] = shortfall.capped / len(examples)
     else:
+        circumstances |= {"share_capped": shortfall.capped / len(examples)} if shortfall.capped else {}
         circumstances["collapsed"] = flag_collapse(task.name, [example.targets for example in examples], answers)
     return answers, circumstances
 
@@ -43,4 +43,6 @@ def evaluate(model: Model, task: Task, split: str, predictions_path: Path, leaks
     answers, circumstances = save_answers(model, task, examples, predictions_path)
     if task.kind != "text_to_text":
         answers = [[task.find_label(name) or UNKNOWN for name in names] for names in answers]
-    return Evaluation(Gold.of(task, split, examples).score(answers, leaks), circumstances)
+    return Evaluation(
+        Gold.of(task, split, examples).score(answers, leaks, circumstances.get("prompting")), circumstances
+    )

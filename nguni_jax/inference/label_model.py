@@ -1,4 +1,4 @@
-"""An encoder that tags or classifies."""
+"""A model that tags or classifies."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.config.inference_settings import PredictionSettings
-from nguni_jax.data.packing import Encoded, Segment, encode
+from nguni_jax.data.packing import Encoded, Segment
 from nguni_jax.data.task import Task
 from nguni_jax.data.unknown_tokens import UnknownShare
 from nguni_jax.inference.labelling import best_labels, shared_labeller
@@ -27,15 +27,14 @@ class LabelModel(Model):
         self.kind, self.labels = config.head, config.labels
         wanted = settings.task_feature_lengths.get("inputs", config.input_length or _DEFAULT_LENGTH)
         self.input_length = max(3, min(wanted, config.usable_length))
-        self._vocabulary = vocabulary
-        self._layout = {"tagging": config.head == "tagging", "with_start": config.reads_start_token}
+        self._config, self._vocabulary = config, vocabulary
         self._labeller = shared_labeller(config, self._mesh, self._compute.dtype)
 
-    def answer(self, inputs: Sequence[Sequence[str]], prefix: str = "") -> list[list[str]]:
+    def answer(self, inputs: Sequence[Sequence[str]], task: Task | None = None) -> list[list[str]]:
         labels: list[list[str]] = []
         for start in range(0, len(inputs), _INPUTS_AT_ONCE):
             part = inputs[start : start + _INPUTS_AT_ONCE]
-            encoded = encode(part, self._vocabulary, self.input_length, **self._layout)
+            encoded = self._config.encode(part, self._vocabulary, self.input_length)
             tokens = [token for example in encoded for segment in example.segments for token in segment.tokens]
             self._count_unknown(UnknownShare.of(np.array(tokens), self._vocabulary))
             self.shortfall.cut += sum(example.is_cut for example in encoded)

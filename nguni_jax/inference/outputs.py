@@ -70,8 +70,10 @@ def save_lines(lines: Iterable[str], path: Path) -> str:
 
 
 def append_record(record: Record, path: Path) -> None:
-    with writing(path), _near(path) as stage, (stage.local / path.name).open("ab") as file:
-        file.write(json_line(record).encode())
+    with writing(path), _near(path) as stage:
+        stage.local.mkdir(parents=True, exist_ok=True)
+        with (stage.local / path.name).open("ab") as file:
+            file.write(json_line(record).encode())
 
 
 def stream_records(

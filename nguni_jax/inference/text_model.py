@@ -9,13 +9,14 @@ import pydantic
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.config.settings import MAX_LENGTH, SearchSettings
-from nguni_jax.data.pairs import encode_texts
+from nguni_jax.data.pairs import Frame
 from nguni_jax.data.task import Task
 from nguni_jax.data.unknown_tokens import UnknownShare
-from nguni_jax.decoding.decoder import shared_decoder
+from nguni_jax.decoding.decoder import Decoder, shared_decoder
 from nguni_jax.decoding.rules import Rules
+from nguni_jax.inference.framing import frame_for
 from nguni_jax.inference.trained_model import Model
-from nguni_jax.models.interfaces import GeneratorConfig
+from nguni_jax.models.interfaces import WriterConfig
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
 
@@ -41,7 +42,7 @@ class TextModel(Model):
     kind = "text_to_text"
 
     def __init__(self, stored: StoredModel, settings: PredictionSettings) -> None:
-        assert isinstance(stored.config, GeneratorConfig)
+        assert isinstance(stored.config, WriterConfig)
         self._rules, self._search_settings = Rules.of(stored), _search_for(stored, settings)
         super().__init__(stored, settings)
         lengths = stored.text_lengths | dict[str, int](settings.task_feature_lengths.items())
@@ -51,13 +52,20 @@ class TextModel(Model):
         self._prefixes = self._trained_prefixes if settings.prefix is None else [settings.prefix]
         if settings.prefix is not None:
             self._check_prefix(settings.prefix)
-        self._decoder = shared_decoder(stored.config, self._mesh, self._compute, self._rules)
-        if stored.history and not stored.task:
+        self._config = stored.config
+        if stored.noise and stored.history and not stored.task:
             console.warn(f"{stored.name} has only learnt to fill in spans. Fine-tune it with finetune.gin first.")
 
     def protocol(self) -> dict[str, Any]:
         search = self._search_settings.model_dump() | self._rules.stated()
         return super().protocol() | {"output_length": self.output_length} | search
+
+    def conditions(self, task: Task) -> dict[str, Any]:
+        return {"prefix": task.prefix}
+
+    def frame(self, task: Task | None) -> Frame:
+        """Gives what surrounds a task's texts. Those from no task have been given their prefix."""
+        return frame_for(self._config, self.vocabulary, task) if task else Frame()
 
     def _check_prefix(self, prefix: str) -> None:
         if self._trained_prefixes and prefix not in self._trained_prefixes:
@@ -80,28 +88,40 @@ class TextModel(Model):
             )
         return self._prefixes[0]
 
-    def _encode(self, texts: Sequence[str]) -> list[Ids]:
-        encoded = encode_texts(texts, self.vocabulary, self.input_length)
+    def _encode(self, texts: Sequence[str], frame: Frame) -> list[Ids]:
+        encoded = frame.encode_inputs(texts, self.vocabulary, self.input_length)
         self._count_unknown(UnknownShare.of(encoded.tokens, self.vocabulary))
         self.shortfall.cut += encoded.cut
         return [ids.tolist() for ids in encoded.each()]
 
-    def generate(self, texts: Sequence[str]) -> list[Ids]:
-        """The ids that follow the start token, up to and including EOS."""
-        return self.generate_from_ids(self._encode(texts))
+    def generate(self, texts: Sequence[str], task: Task | None = None) -> list[Ids]:
+        """Gives the ids that follow the start token or the prompt, up to and including EOS."""
+        frame = self.frame(task)
+        return self.generate_from_ids(self._encode(texts, frame), first=frame.target_opening)
 
-    def generate_from_ids(self, inputs: Sequence[Ids], max_tokens: int | None = None) -> list[Ids]:
-        outputs = self._on_all_hosts(self._search, [(ids, max_tokens or self.output_length) for ids in inputs])
-        self.shortfall.capped += sum(ids[-1] not in self._rules.stop_ids for ids in outputs)
+    def generate_from_ids(
+        self, inputs: Sequence[Ids], max_tokens: int | None = None, first: Sequence[int] = ()
+    ) -> list[Ids]:
+        """Searches from each input. `first` may hold the id that every output must begin with."""
+        outputs = self._on_all_hosts(self._search, [(ids, max_tokens or self.output_length, first) for ids in inputs])
+        endings = {*self._rules.stop_ids, *self._rules.line_ends}
+        self.shortfall.capped += sum(ids[-1] not in endings for ids in outputs)
         return outputs
 
-    def _search(self, requests: Sequence[tuple[Ids, int]]) -> list[Ids]:
+    def _decoder(self, first: Sequence[int] = ()) -> Decoder:
+        rules = self._rules.model_copy(update={"forced_bos_token_id": tuple(first)}) if first else self._rules
+        return shared_decoder(self._config, self._mesh, self._compute, rules)
+
+    def _search(self, requests: Sequence[tuple[Ids, int, Ids]]) -> list[Ids]:
+        if not requests:
+            return []
+        _, max_tokens, first = requests[0]
         with console.progress() as update:
-            outputs = self._decoder.generate(
+            outputs = self._decoder(first).generate(
                 self._weights,
-                [np.array(ids) for ids, _ in requests],
+                [np.array(ids) for ids, *_ in requests],
                 beams=self._search_settings.num_beams,
-                max_tokens=max((limit for _, limit in requests), default=1),
+                max_tokens=max_tokens,
                 length_penalty=self._search_settings.length_penalty,
                 batch_size=self._settings.decode_batch_size,
                 on_progress=lambda done: update(done, f"decoded {done / len(requests):.0%}"),
@@ -113,20 +133,25 @@ class TextModel(Model):
 
     def _score(self, pairs: Sequence[tuple[Ids, Ids]]) -> list[float]:
         inputs, targets = ([np.array(pair[side]) for pair in pairs] for side in (0, 1))
-        return self._decoder.log_likelihoods(self._weights, inputs, targets)
+        return self._decoder().log_likelihoods(self._weights, inputs, targets)
 
-    def answer(self, inputs: Sequence[Sequence[str]], prefix: str = "") -> list[list[str]]:
+    def answer(self, inputs: Sequence[Sequence[str]], task: Task | None = None) -> list[list[str]]:
         """An empty input gets an empty text, where the model would make one up."""
         self.shortfall.examples += len(inputs)
-        outputs = iter(self.generate([prefix + text for (text,) in inputs if text]))
-        return [[self.vocabulary.decode(next(outputs)).strip() if text else ""] for (text,) in inputs]
+        outputs = iter(self.generate([text for (text,) in inputs if text], task))
+        return [[self._tidy(self.vocabulary.decode(next(outputs))) if text else ""] for (text,) in inputs]
 
-    def log_likelihoods(self, inputs: Sequence[str], targets: Sequence[str]) -> list[tuple[float, int]]:
+    def log_likelihoods(
+        self, inputs: Sequence[str], targets: Sequence[str], task: Task | None = None
+    ) -> list[tuple[float, int]]:
         """The natural logarithm of each whole target's probability, and its number of tokens. Both include EOS."""
         self.shortfall.examples += len(inputs)
-        encoded = encode_texts(targets, self.vocabulary, MAX_LENGTH // 4)
+        frame = self.frame(task)
+        encoded = frame.encode_targets(targets, self.vocabulary, MAX_LENGTH // 4)
         if encoded.cut:
             longest = targets[int(encoded.lengths.argmax())]
             raise UserError(f"The target {longest[:40]!r} is over the limit of {MAX_LENGTH // 4:,} tokens to score.")
-        scores = self.score_ids([(x, y.tolist()) for x, y in zip(self._encode(inputs), encoded.each(), strict=True)])
+        scores = self.score_ids(
+            [(x, y.tolist()) for x, y in zip(self._encode(inputs, frame), encoded.each(), strict=True)]
+        )
         return list(zip(scores, encoded.lengths.tolist(), strict=True))

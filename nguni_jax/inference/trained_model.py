@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from nguni_jax.checkpoints.stored import StoredModel, weights_digest
 from nguni_jax.config.inference_settings import PredictionSettings
@@ -18,8 +20,6 @@ from nguni_jax.models.network import Weights
 from nguni_jax.platform import console, devices, hosts, sharding
 from nguni_jax.platform.errors import UserError
 
-Result = TypeVar("Result")
-
 
 @dataclasses.dataclass
 class Shortfall:
@@ -29,6 +29,19 @@ class Shortfall:
     cut: int = 0
     capped: int = 0
     unknown: UnknownShare = dataclasses.field(default_factory=UnknownShare)
+
+
+def put_weights(stored: StoredModel, mesh: Mesh, dtype: str) -> tuple[Weights, str]:
+    """Puts a copy of the weights on each device, and gives them with their digest."""
+    weights: Weights = {}
+
+    def put(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
+        # Kernels are only ever used in the precision of the products, so they need take no more room than that.
+        narrowed = array.astype(dtype, copy=False) if name.endswith("kernel") else array
+        weights[name] = jax.device_put(narrowed, sharding.replicated(mesh))
+        return name, array
+
+    return weights, weights_digest(itertools.starmap(put, stored.read_weights()))
 
 
 class Model(abc.ABC):
@@ -46,19 +59,11 @@ class Model(abc.ABC):
         self._mesh = sharding.local_mesh()
         self._compute = Compute(dtype=devices.resolve_dtype(settings.dtype))
         devices.keep_compiled_programs()
-        self._weights: Weights = {}
-        self.weights_digest = weights_digest(map(self._put, stored.read_weights()))
+        self._weights, self.weights_digest = put_weights(stored, self._mesh, self._compute.dtype)
         self.identity = stored.identity(self.weights_digest)
 
-    def _put(self, named: tuple[str, np.ndarray]) -> tuple[str, np.ndarray]:
-        name, array = named
-        # Kernels are only ever used in the precision of the products, so they need take no more room than that.
-        narrowed = array.astype(self._compute.dtype, copy=False) if name.endswith("kernel") else array
-        self._weights[name] = jax.device_put(narrowed, sharding.replicated(self._mesh))
-        return named
-
     @abc.abstractmethod
-    def answer(self, inputs: Sequence[Sequence[str]], prefix: str = "") -> list[list[str]]:
+    def answer(self, inputs: Sequence[Sequence[str]], task: Task | None = None) -> list[list[str]]:
         """For each input's words or one text: a tag for each word, or one label or text. It adds to `shortfall`."""
 
     def _count_unknown(self, found: UnknownShare) -> None:
@@ -67,7 +72,7 @@ class Model(abc.ABC):
         total.require_within(self._max_unknown_share, "the inputs")
         self.shortfall.unknown = total
 
-    def lead(self, work: Callable[[], Result]) -> Result:
+    def lead[Result](self, work: Callable[[], Result]) -> Result:
         """The first host does the work, reading and writing alone, and the others lend it their devices.
 
         It sends them a method's name and its items whenever it needs a result, and None when it is done.
@@ -88,12 +93,17 @@ class Model(abc.ABC):
 
         return hosts.from_first(work_and_dismiss)
 
-    def _on_all_hosts(self, method: Callable[[Sequence[Any]], Sequence[Result]], items: Sequence[Any]) -> list[Result]:
+    def _on_all_hosts[Result](
+        self, method: Callable[[Sequence[Any]], Sequence[Result]], items: Sequence[Any]
+    ) -> list[Result]:
         """Inside `lead`. Items and results must suit JSON."""
         return self._compute_share(*hosts.gather((method.__name__, items))[0])
 
     def _compute_share(self, method: str, items: Sequence[Any]) -> list[Any]:
         return hosts.in_shares(getattr(self, method), items)
+
+    def _tidy(self, text: str) -> str:
+        return text.strip()
 
     def prefix_for(self, text: str) -> str:
         """What a text from no known task needs before it."""
@@ -102,6 +112,10 @@ class Model(abc.ABC):
     def protocol(self) -> dict[str, Any]:
         """What decides its answers."""
         return {"weights": self.weights_digest, "dtype": self._compute.dtype, "input_length": self.input_length}
+
+    def conditions(self, task: Task) -> dict[str, Any]:
+        """Says what else decides its answers on a task."""
+        return {}
 
     def require_suits(self, task: Task) -> None:
         if task.kind != self.kind:
@@ -122,7 +136,7 @@ class Model(abc.ABC):
                 require_text(text, "input", f"Input {number}")
         if self.kind == "tagging":
             return self.answer([x.split() if isinstance(x, str) else x for x in inputs])
-        texts = [(x if isinstance(x, str) else " ".join(x)).strip() for x in inputs]
+        texts = [self._tidy(x if isinstance(x, str) else " ".join(x)) for x in inputs]
         return [answer for (answer,) in self.answer([[text and self.prefix_for(text) + text] for text in texts])]
 
     def report_shortfall(self) -> Shortfall:

@@ -16,7 +16,8 @@ def _digest_as_recorded(model: Model, run: RunRecord, tasks: Sequence[Task]) -> 
     """Computes the digest that the run would record of these tasks' training data."""
     if isinstance(model, TextModel):
         lengths = run.recipe["TASK_FEATURE_LENGTHS"]
-        return Pairs.joined([encode_pairs(task, "train", model.vocabulary, lengths) for task in tasks]).digest()
+        parts = [encode_pairs(task, "train", model.vocabulary, lengths, model.frame(task)) for task in tasks]
+        return Pairs.joined(parts).digest()
     splits = ("train", "validation")
     return digest(x for task in tasks for split in splits if task.has(split) for x in task.examples(split))
 
@@ -28,7 +29,8 @@ def fine_tuned_on(model: Model, own: Mapping[str, OwnTask]) -> list[Task]:
         if run.task is None:
             continue
         try:
-            tasks = registry.find_tasks(run.task.name.split(","), own)
+            part = run.recipe.get("HOLD_OUT"), run.recipe.get("MAX_TRAIN_EXAMPLES"), run.recipe["RANDOM_SEED"]
+            tasks = [registry.as_trained_on(x, *part) for x in registry.find_tasks(run.task.name.split(","), own)]
             if not all(task.has("train") for task in tasks):
                 return []
             # A name is not enough: the files behind it may have changed since.

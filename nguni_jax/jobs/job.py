@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import math
 from pathlib import Path
 
 from nguni_jax import __version__
@@ -18,12 +19,13 @@ from nguni_jax.compat.t5x.names import SHAPE_BINDING
 from nguni_jax.config import registry, usage
 from nguni_jax.config.settings import Settings
 from nguni_jax.config.usage import WEIGHTS
-from nguni_jax.data.batches import Batch
+from nguni_jax.data.batches import Batch, round_up
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.task import Task
 from nguni_jax.data.vocabularies import ByteVocabulary, Vocabulary
 from nguni_jax.jobs import resuming
 from nguni_jax.jobs.new_head import with_head_for
+from nguni_jax.jobs.new_languages import with_new_languages
 from nguni_jax.methods.choosing import curriculum_for
 from nguni_jax.methods.method import Curriculum, Start, Validation
 from nguni_jax.models.interfaces import ModelConfig
@@ -64,6 +66,14 @@ class Job:
         steps = self.record.last_step - self.record.first_step
         return steps * self.step_flops(self.curriculum.batches.largest_batch())
 
+    @property
+    def steps_for_curves(self) -> list[int]:
+        """The steps whose weights KEEP_WEIGHTS keeps: the first regular save at or after each equal part of the run."""
+        first, last, period = self.record.first_step, self.record.last_step, self.settings.save_period
+        count = self.settings.keep_weights or 0
+        ends = (first + math.ceil((last - first) * part / count) for part in range(1, count + 1))
+        return sorted({min(round_up(end, period), last) for end in ends})
+
     def history(
         self, step: int, validation_step: int | None, validation: Validation, stopping: EarlyStopping | None
     ) -> list[RunRecord]:
@@ -92,9 +102,11 @@ def plan_job(settings: Settings, folder: Path, opened: StoredModel | None = None
     resume_from = next(reversed(native.checkpoints_in(folder).values()), None)
     source = native.open_checkpoint(resume_from) if resume_from else opened or _initial_model(settings)
     previous = source.history[-1] if source and resume_from else None
+    if source and settings.new_languages and not previous:
+        source = with_new_languages(source, settings.new_languages)
     config = source.config if source else shapes.config_from_bindings(settings.architecture)
     vocabulary = source.vocabulary if source else ByteVocabulary()
-    if vocabulary.size > config.vocab_size:
+    if not vocabulary.fits(config.vocab_size):
         raise UserError(
             f"The tokenizer has {vocabulary.size} ids, but the model has only {config.vocab_size} embeddings."
         )
@@ -138,7 +150,7 @@ def plan_job(settings: Settings, folder: Path, opened: StoredModel | None = None
         settings=settings,
         curriculum=curriculum,
         vocabulary=vocabulary,
-        generation=generation,
+        generation=generation if curriculum.generation is None else curriculum.generation,
         adapter=_adapter(settings, curriculum, source),
         resume_from=resume_from,
         initial=initial,
@@ -150,6 +162,10 @@ def plan_job(settings: Settings, folder: Path, opened: StoredModel | None = None
 def _require_usable(settings: Settings, data: Corpus | list[Task] | None) -> None:
     if settings.lora_rank and (settings.from_scratch or not settings.initial_checkpoint_path):
         raise UserError("LORA_RANK needs pretrained weights to add to. Set INITIAL_CHECKPOINT_PATH, or remove it.")
+    if settings.new_languages and (settings.lora_rank or not settings.initial_checkpoint_path):
+        raise UserError(
+            "NEW_LANGUAGES needs a pretrained model whose embedding trains, which under LORA_RANK it does not."
+        )
     if settings.sampling_alpha is not None and isinstance(data, list) and len(data) == 1:
         raise UserError("SAMPLING_ALPHA would have no effect here. It is used only for several tasks or languages.")
 
@@ -182,8 +198,10 @@ def _settled(settings: Settings, curriculum: Curriculum, initial: StoredModel | 
             raise UserError(f"{name.upper()} cannot be honoured, since {reason}. Set it to {value}.")
         fitted[name] = value
 
-    if settings.early_stopping_patience and not (settings.eval_period and curriculum.validator.tasks):
-        rule_out("early_stopping_patience", None, "the run has no validation")
+    if settings.keeps_best and not (settings.eval_period and curriculum.validator.tasks):
+        for name in "early_stopping_patience", "select_by":
+            if getattr(settings, name):
+                rule_out(name, None, "the run has no validation, which takes EVAL_PERIOD and a split or HOLD_OUT")
         console.say("With no validation the run cannot stop early, and keeps its last weights.")
     has_state = initial is not None and initial.read_adafactor is not None and settings.optimizer == "t5x_adafactor"
     if settings.keep_optimizer_state and settings.lora_rank:
@@ -228,6 +246,6 @@ def _resolved_recipe(settings: Settings, config: ModelConfig, data: Corpus | lis
         else None,
         "LORA_ALPHA": lora.alpha if (lora := _lora(settings)) else None,
         "DROPOUT_RATE": settings.dropout_for(config.dropout_rate),
-        **({"EVAL_PERIOD": settings.eval_period} if settings.early_stopping_patience else {}),
+        **({"EVAL_PERIOD": settings.eval_period} if settings.keeps_best else {}),
         **shape,
     }

@@ -1,4 +1,4 @@
-"""Writes a run's metrics as JSON Lines and as TensorBoard events."""
+"""Writes a run's metrics as JSON Lines and as TensorBoard events, and passes them to any tracker."""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
+from nguni_jax.jobs.trackers import Track
 from nguni_jax.platform import hosts
 from nguni_jax.platform.buckets import Staged, staged
 from nguni_jax.platform.storage import replace_text, set_aside, writing
@@ -25,9 +26,9 @@ def _append(path: Path, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def open_logs(folder: Path, resumed_step: int) -> Iterator["Logs"]:
+def open_logs(folder: Path, resumed_step: int, track: Track) -> Iterator["Logs"]:
     with staged(folder, lambda name: hosts.is_first() and name.name.endswith("metrics.jsonl")) as stage:
-        yield Logs(stage, resumed_step)
+        yield Logs(stage, resumed_step, track)
 
 
 def _records_up_to(step: int, path: Path) -> Iterator[dict[str, Any]]:
@@ -43,7 +44,8 @@ def _records_up_to(step: int, path: Path) -> Iterator[dict[str, Any]]:
 class Logs:
     """Opening at a step forgets what a killed run logged after it, so each step appears once."""
 
-    def __init__(self, stage: Staged, resumed_step: int) -> None:
+    def __init__(self, stage: Staged, resumed_step: int, track: Track) -> None:
+        self._track = track
         self._stage, self._folder = stage, stage.local
         self._resumed_step = resumed_step
         self._event_files: dict[str, Path] = {}
@@ -100,6 +102,7 @@ class Logs:
                 _append(self._folder / "inference_eval" / f"{task}-metrics.jsonl", line.encode())
 
     def _scalars(self, subfolder: str, step: int, values: Mapping[str, float]) -> None:
+        self._track(step, {f"{subfolder}/{name}": value for name, value in values.items()})
         if subfolder not in self._event_files:
             self._event_files[subfolder] = self._folder / subfolder / f"events.out.tfevents.{time.time():.6f}"
             self._event(subfolder, file_version="brain.Event:2")

@@ -21,6 +21,7 @@ from nguni_jax.jobs.job import Job, plan_job
 from nguni_jax.jobs.logs import Logs, open_logs
 from nguni_jax.jobs.monitor import Monitor, require_finite
 from nguni_jax.jobs.signals import StopRequest
+from nguni_jax.jobs.trackers import require_tracker, tracking
 from nguni_jax.platform import console, devices, hosts
 from nguni_jax.platform.buckets import as_path
 from nguni_jax.platform.errors import UserError, is_out_of_memory
@@ -39,6 +40,7 @@ _PREFETCHED_BATCHES = 2
 def train(settings: Settings, initial: StoredModel | None = None) -> signal.Signals | None:
     """Runs or resumes a job. Returns the signal that stopped it early, if one did."""
     folder = as_path(settings.model_dir)
+    require_tracker(settings)
     with run_folder.claim(folder):
         job = hosts.first_then_the_rest(lambda: plan_job(settings, folder, initial))
         settings = job.settings
@@ -55,7 +57,10 @@ def train(settings: Settings, initial: StoredModel | None = None) -> signal.Sign
         try:
             state = _starting_state(job, trainer, settings)  # First, so that a damaged checkpoint changes nothing.
             hosts.from_first(lambda: replace_text(folder / "config.gin", settings.as_gin()))
-            with open_logs(folder, job.record.step if job.resume_from else -1) as logs:
+            with (
+                tracking(settings) as track,
+                open_logs(folder, job.record.step if job.resume_from else -1, track) as logs,
+            ):
                 stopped_by = _Loop(settings, job, trainer, state, logs, folder).run()
         except jax.errors.JaxRuntimeError as error:
             if not is_out_of_memory(error):
@@ -76,6 +81,8 @@ def _require_same_job(job: Job) -> None:
 def _starting_state(job: Job, trainer: Trainer, settings: Settings) -> TrainState:
     shapes = trainer.state_shapes
     if path := job.resume_from:
+        if not native.has_optimizer_state(path):
+            raise UserError(f"{path} has no optimizer state. Start a new run with it as INITIAL_CHECKPOINT_PATH.")
         console.say(f"Resuming from {path}")
         weights = job.adapter.resumed_weights(path, trainer)
         return TrainState(weights, native.restore(path, "optimizer", shapes.optimizer))
@@ -123,6 +130,7 @@ class _Loop:
             job.generation,
             keep=settings.keep_checkpoints,
             keep_period=settings.keep_period,
+            weights_only=job.steps_for_curves,
         )
         self.saved_step = self.step if job.resume_from else None
         self.saved_at = time.monotonic()
@@ -133,7 +141,9 @@ class _Loop:
 
     @property
     def _is_finished(self) -> bool:
-        return self.step == self.job.record.last_step or (self.stopping is not None and not self.stopping.patience_left)
+        return self.step == self.job.record.last_step or (
+            self.stopping is not None and self.stopping.patience_left == 0
+        )
 
     @property
     def _is_best(self) -> bool:
@@ -159,7 +169,7 @@ class _Loop:
         if self.stopping:
             checkpoint = self.folder / f"checkpoint_{self.stopping.best_step}"
             early = "Stopped early. " * (self.step < self.job.record.last_step)
-            console.say(f"{early}The lowest validation loss was {self.stopping.best_loss:.3f}.")
+            console.say(f"{early}The {self.stopping}.")
         console.say(f"Saved {checkpoint}.")
         return None
 
@@ -226,19 +236,21 @@ class _Loop:
     def _validate_if_due(self) -> None:
         if not self._validation_is_due():
             return
-        results, patience = {}, self.settings.early_stopping_patience
-        for task in self.job.curriculum.validator.tasks:
+        results, validator, keeps_best = {}, self.job.curriculum.validator, self.settings.keeps_best
+        for task in validator.tasks:
             # The save comes first, and the restart makes up for this validation. But a finished run has no restart,
-            # and under early stopping the checkpoint must record the outcome.
+            # and if the best step is kept the checkpoint must record the outcome.
             self._confer()
-            if self.stopped_by and not (self._is_finished or patience):
+            if self.stopped_by and not (self._is_finished or keeps_best):
                 return
-            results[task] = self.job.curriculum.validator.validate(task, self.trainer, self.state.weights)
-            self.logs.inferences(task, self.step, self.job.curriculum.validator.inferences(task))
+            results[task] = validator.validate(task, self.trainer, self.state.weights)
+            self.logs.inferences(task, self.step, validator.inferences(task))
         require_finite(self.step, "validation loss", *(metrics["loss"] for metrics in results.values()))
         self.logs.validation(self.step, results)
-        if patience and self.step > self.job.record.first_step:  # The initial weights are no result of this run.
-            self.stopping = early_stopping.after_validation(self.stopping, self.step, results, patience)
+        if keeps_best and self.step > self.job.record.first_step:  # The initial weights are no result of this run.
+            self.stopping = early_stopping.after_validation(
+                self.stopping, self.step, results, validator.metric, self.settings.early_stopping_patience
+            )
         summary.show_validation(self.step, results, self.settings.mixture_or_task_name)
 
     def _save_is_due(self) -> bool:

@@ -83,9 +83,11 @@ class Monitor:
             self._logs.training(
                 step, values | {"tokens_per_second": round(speed), "utilisation": round(utilisation, 4)}
             )
-        left = (now - self._started) / (step - self._run.step) * (self._run.last_step - step)
+        if (timed_steps := step - self._run.step - 1) == 0:  # The first step includes compiling.
+            self._started = now
+        left = (now - self._started) / max(timed_steps, 1) * (self._run.last_step - step)
         self._update_progress(
             step - self._run.first_step,
             f"step {step:,}/{self._run.last_step:,}  loss {per_token:.3f}  {speed:,.0f} tokens/s  "
-            f"{utilisation:.0%} utilised  {console.duration(left)} left",
+            f"{utilisation:.0%} utilised" + (f"  {console.duration(left)} left" if timed_steps else ""),
         )

@@ -18,6 +18,7 @@ _SETTLED_AT_THE_START = (
     "drop_test_overlap",
     "early_stopping_patience",
     "keep_optimizer_state",
+    "select_by",
     "warmup_steps",
 )
 
@@ -49,6 +50,8 @@ def settings_to_resume(settings: Settings, previous: RunRecord, folder: Path) ->
         settings = settings.model_copy(update={"drop_test_overlap": recipe["DROP_TEST_OVERLAP"]})
     count, period = stored.get("KEEP_CHECKPOINTS"), stored.get("KEEP_PERIOD")  # With no record, all are kept.
     settings = settings.with_presets({"keep_checkpoints": count, "keep_period": period})
+    if stored.get("KEEP_WEIGHTS"):
+        settings = settings.with_presets({"keep_weights": stored["KEEP_WEIGHTS"]})
     if stored and settings.keep_checkpoints:
         older = list(native.checkpoints_in(folder))[: -settings.keep_checkpoints]
         promised = [step for step in older if count is None or _is_multiple(step, period)]

@@ -30,7 +30,10 @@ def show_job(job: Job) -> None:
         console.say(f"{record.task.name} has no validation split, so nothing is scored during training.")
     if (patience := settings.early_stopping_patience) and settings.eval_period and job.curriculum.validator.tasks:
         when = "a validation brings" if patience == 1 else f"{patience} validations in a row bring"
-        console.say(f"The run keeps its best weights, and stops early when {when} no lower loss.")
+        gain = f"higher {job.curriculum.validator.metric}" if job.curriculum.validator.metric else "lower loss"
+        console.say(f"The run keeps its best weights, and stops early when {when} no {gain}.")
+    elif settings.select_by:
+        console.say(f"The run keeps the weights with the best validation {job.curriculum.validator.metric or 'loss'}.")
     if settings.use_seqio and job.initial and not record.first_step and steps >= 1_000_000:
         console.warn(
             f"{job.initial.name} is at step 0, where T5X's public checkpoints are at 1,000,000, so this run takes all "

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 from nguni_jax import catalogue
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.task import Task
+from nguni_jax.inference.framing import needs_languages
 from nguni_jax.methods.method import Curriculum, Start
 from nguni_jax.methods.tagging_and_classification import tagging_or_classification
 from nguni_jax.methods.text_to_text import text_to_text
-from nguni_jax.methods.unlabelled_text import masked_lm, span_corruption
+from nguni_jax.methods.unlabelled_text import causal_lm, masked_lm, span_corruption
 from nguni_jax.models import architectures
 from nguni_jax.models.interfaces import Head, ModelConfig
 from nguni_jax.platform.errors import UserError
 
 
 class Method(NamedTuple):
-    head: Head
+    heads: tuple[Head, ...]
+    """It needs one of these."""
     purpose: str
     """Completes the sentence "The model cannot ..."."""
     prepare: Callable[[Start, Any], Curriculum]
@@ -31,18 +33,19 @@ def _train_in_seqio(start: Start, data: None) -> Curriculum:
 
 METHODS = {
     "span_corruption": Method(
-        "generation", "fill in spans", span_corruption, lambda x: architectures.of(x).noise_scheme is not None
+        ("generation",), "fill in spans", span_corruption, lambda x: architectures.of(x).noise_scheme is not None
     ),
-    "masked_lm": Method("masked_lm", "predict masked words", masked_lm),
-    "tagging": Method("tagging", "tag words", tagging_or_classification),
-    "classification": Method("classification", "classify texts", tagging_or_classification),
-    "text_to_text": Method("generation", "generate text", text_to_text),
-    "seqio": Method("generation", "generate text", _train_in_seqio),
+    "masked_lm": Method(("masked_lm",), "predict masked words", masked_lm),
+    "causal_lm": Method(("causal_lm",), "continue text", causal_lm),
+    "tagging": Method(("tagging",), "tag words", tagging_or_classification),
+    "classification": Method(("classification",), "classify texts", tagging_or_classification),
+    "text_to_text": Method(("generation", "causal_lm"), "generate text", text_to_text),
+    "seqio": Method(("generation",), "train through SeqIO", _train_in_seqio, lambda x: not needs_languages(x)),
 }
 
 
 def suits(config: ModelConfig, method: str) -> bool:
-    return METHODS[method].head in config.possible_heads and METHODS[method].suits(config)
+    return not set(METHODS[method].heads).isdisjoint(config.possible_heads) and METHODS[method].suits(config)
 
 
 def curriculum_for(start: Start, data: Corpus | list[Task] | None) -> Curriculum:

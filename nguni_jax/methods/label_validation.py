@@ -13,7 +13,7 @@ from nguni_jax.data.files.readers import in_chunks
 from nguni_jax.data.packing import Encoded, EncodedExamples
 from nguni_jax.data.task import Task
 from nguni_jax.inference.labelling import best_labels, shared_labeller
-from nguni_jax.methods.method import Validator
+from nguni_jax.methods.method import Validator, selecting_metric
 from nguni_jax.metrics.labels import UNKNOWN, collapsed_label, flag_collapse
 from nguni_jax.metrics.scoring import compute_scores
 from nguni_jax.models.network import Weights
@@ -27,6 +27,7 @@ class _Answers(NamedTuple):
     loss: float
     gold: list[list[str]]
     predicted: list[list[str]]
+    merit: float = 0
 
 
 def _answers(trainer: Trainer, weights: Weights, examples: EncodedExamples, indices: range) -> _Answers:
@@ -47,7 +48,7 @@ def _answers(trainer: Trainer, weights: Weights, examples: EncodedExamples, indi
 def _pooled(each: Collection[_Answers]) -> _Answers:
     """Joins several tasks' answers. Their losses count equally, as in early stopping."""
     gold, predicted = [row for x in each for row in x.gold], [row for x in each for row in x.predicted]
-    return _Answers(statistics.fmean(x.loss for x in each), gold, predicted)
+    return _Answers(statistics.fmean(x.loss for x in each), gold, predicted, statistics.fmean(x.merit for x in each))
 
 
 class LabelValidator(Validator):
@@ -59,6 +60,7 @@ class LabelValidator(Validator):
         validation: Mapping[str, EncodedExamples],
     ) -> None:
         self.tasks = list(validation)
+        self.metric = selecting_metric(settings, tasks)
         self._settings, self._train, self._validation = settings, train, validation
         self._by_name = {task.name: task for task in tasks}
         self._so_far: dict[str, _Answers] = {}
@@ -67,18 +69,20 @@ class LabelValidator(Validator):
 
     def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]:
         examples = self._validation[task]
-        answers = self._so_far[task] = _answers(trainer, weights, examples, range(len(examples)))
+        answers, scored = _answers(trainer, weights, examples, range(len(examples))), self._by_name[task]
+        predicted = [[scored.find_label(label) or UNKNOWN for label in row] for row in answers.predicted]
+        scores = {
+            name: x.value for name, x in compute_scores(scored, answers.gold, predicted).items() if x.value is not None
+        }
+        self._so_far[task] = answers._replace(merit=scores[self.metric] if self.metric else -answers.loss)
         if task == self.tasks[-1]:
             pooled = _pooled(self._so_far.values())
             self._latest = weights, pooled
             # These weights may prove the best, and their checkpoint is written before that is known.
-            if self._settings.early_stopping_patience:
+            if self._settings.keeps_best:
                 self.collapsed = collapsed_label(pooled.gold, pooled.predicted) is not None
-                self._best = pooled if self._best is None or pooled.loss < self._best.loss else self._best
-        scored = self._by_name[task]
-        predicted = [[scored.find_label(label) or UNKNOWN for label in row] for row in answers.predicted]
-        scores = compute_scores(scored, answers.gold, predicted)
-        return {"loss": answers.loss} | {name: x.value for name, x in scores.items() if x.value is not None}
+                self._best = pooled if self._best is None or pooled.merit > self._best.merit else self._best
+        return {"loss": answers.loss} | scores
 
     def check_result(self, trainer: Trainer, weights: Weights) -> None:
         """Looks for a collapse in the last validation, or without one in a sample of the training set."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from nguni_jax.checkpoints.generation_config import Generation
 from nguni_jax.checkpoints.history import RunRecord
+from nguni_jax.config import registry
 from nguni_jax.config.screening import Screening
 from nguni_jax.config.settings import Settings
 from nguni_jax.data.batches import Batch, Batches
@@ -83,6 +84,8 @@ class Validator(abc.ABC):
     """Scores a run's weights on held-out data."""
 
     tasks: list[str]
+    metric: str | None = None
+    """The score that chooses the best weights, unless the loss does."""
     collapsed = False
     """Whether the weights that it last judged give one answer to everything."""
 
@@ -116,10 +119,22 @@ class Curriculum:
     objective: Objective
     data: TrainingSet
     validator: Validator
+    generation: Generation | None = None
+    """The settings with which the trained model writes, if they are not those that it came with."""
 
     @property
     def batches(self) -> Batches:
         return self.data.batches
+
+
+def selecting_metric(settings: Settings, tasks: Sequence[Task]) -> str | None:
+    """Names the metric that SELECT_BY stands for, or gives None for the loss."""
+    if settings.select_by is None or settings.select_by == "loss":
+        return None
+    metric = registry.main_metric(tasks[0]) if settings.select_by == "main" else settings.select_by
+    for task in tasks:
+        task.require_metric(metric, f"For {task.name}, SELECT_BY")
+    return metric
 
 
 def validation_by_name(validation: Validation, trained_on: str) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Trains an encoder to tag or classify, on one task or on several at once. The test splits play no part in it."""
+"""Trains a model to tag or classify, on one task or on several at once. The test splits play no part in it."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from nguni_jax.checkpoints.history import TaskRecord
 from nguni_jax.data.files.readers import in_chunks
-from nguni_jax.data.packing import Encoded, EncodedExamples, encode
+from nguni_jax.data.packing import Encoded, EncodedExamples
 from nguni_jax.data.sampling import order_of
 from nguni_jax.data.supervised import PackedExamples
 from nguni_jax.data.task import Digest, Task
@@ -90,10 +90,9 @@ class LabelledSet(TrainingSet):
         config = self._config
         assert config.input_length is not None
         ids = {label: index for index, label in enumerate(config.labels)}
-        layout = {"tagging": config.head == "tagging", "with_start": config.reads_start_token}
         for examples in in_chunks(task.examples(split), size=lambda example: len(example.text)):
             self._digest.add(examples)
-            encoded = encode([x.inputs for x in examples], self._vocabulary, config.input_length, **layout)
+            encoded = config.encode([x.inputs for x in examples], self._vocabulary, config.input_length)
             for example, inputs in zip(examples, encoded, strict=True):
                 yield inputs.labelled([ids[label] for label in example.targets])
 

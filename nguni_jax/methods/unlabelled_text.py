@@ -1,14 +1,15 @@
-"""Adapts a model to unlabelled text, by span corruption or masked LM."""
+"""Adapts a model to unlabelled text, by span corruption, masked LM or next-token prediction."""
 
 import math
 from typing import Any
 
 from nguni_jax.checkpoints.history import TextRecord
 from nguni_jax.data.batches import Batch
+from nguni_jax.data.corpus.continuation import Continuation
 from nguni_jax.data.corpus.masking import Masking
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.corpus.noise import NoiseScheme
-from nguni_jax.data.corpus.unlabelled import UnlabelledExamples
+from nguni_jax.data.corpus.unlabelled import Noise, UnlabelledExamples
 from nguni_jax.data.unknown_tokens import UnknownShare
 from nguni_jax.data.vocabularies import ByteVocabulary
 from nguni_jax.methods.method import Curriculum, LossValidator, Start, TrainingSet, Validation
@@ -16,7 +17,7 @@ from nguni_jax.models import architectures
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
-from nguni_jax.training.objectives import Objective, PickedTokens, TextToText, Work
+from nguni_jax.training.objectives import NextToken, Objective, PickedTokens, TextToText, Work
 from nguni_jax.training.step import Trainer
 
 _MANY_EPOCHS = 100
@@ -43,6 +44,12 @@ def masked_lm(start: Start, corpus: Corpus) -> Curriculum:
     return _adaptation(start, start.config.with_head("masked_lm"), objective, data)
 
 
+def causal_lm(start: Start, corpus: Corpus) -> Curriculum:
+    data = UnlabelledSet(start, corpus, Continuation(start.vocabulary.special.end))
+    objective = NextToken(start.settings.z_loss, start.settings.label_smoothing)
+    return _adaptation(start, start.config.with_head("causal_lm"), objective, data)
+
+
 def _adaptation(start: Start, config: ModelConfig, objective: Objective, data: "UnlabelledSet") -> Curriculum:
     validator = LossValidator(data.batches.validation_sets(), start.settings.batch_size)
     return Curriculum(config=config, objective=objective, data=data, validator=validator)
@@ -51,7 +58,7 @@ def _adaptation(start: Start, config: ModelConfig, objective: Objective, data: "
 class UnlabelledSet(TrainingSet):
     continues_initial_run = True
 
-    def __init__(self, start: Start, corpus: Corpus, noise: NoiseScheme | Masking) -> None:
+    def __init__(self, start: Start, corpus: Corpus, noise: Noise) -> None:
         self._start, self._settings = start, start.settings
         self._work: Work | None = None
         self.screening = start.screening_for([corpus])
@@ -87,7 +94,10 @@ class UnlabelledSet(TrainingSet):
             )
             for language, streams in self.batches.streams.items()
         }
-        how = {"noise": noise} if isinstance(noise, NoiseScheme) else {"masking": str(noise)}
+        how = {
+            "noise": noise if isinstance(noise, NoiseScheme) else None,
+            "masking": str(noise) if isinstance(noise, Masking) else None,
+        }
         return {"texts": texts, **how, **(self.screening.record() if self.screening else {})}
 
     def show(self, first_step: int, last_step: int) -> None:
@@ -120,7 +130,7 @@ class UnlabelledSet(TrainingSet):
             cause = (
                 "was trained with other sentinels (see NOISE_SCHEME), or not on span corruption"
                 if isinstance(self.batches.noise, NoiseScheme)
-                else "has no trained masked-LM head, or came with the wrong tokenizer"
+                else "has no trained output layer, or came with the wrong tokenizer"
             )
             console.warn(
                 f"The first loss, {loss:.2f}, is {verdict} uniform guessing ({guessing:.2f}). "

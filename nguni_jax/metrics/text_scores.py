@@ -2,7 +2,7 @@
 
 import itertools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sacrebleu.metrics import BLEU, CHRF
 
@@ -36,14 +36,27 @@ def sacrebleu_metrics() -> dict[str, BLEU | CHRF]:
     }
 
 
-def generation_scores(references: Sequence[Sequence[str]], predictions: Sequence[str]) -> dict[str, Score]:
-    references, predictions = [list(map(_composed, texts)) for texts in references], list(map(_composed, predictions))
+def _scored(
+    references: Sequence[Sequence[str]], predictions: Sequence[str], scorer: Callable[..., dict[str, Score]]
+) -> dict[str, Score]:
+    scores = scorer([list(map(_composed, texts)) for texts in references], list(map(_composed, predictions)))
+    return {name: x if x.value is None else Score(x.value, f"{x.settings}|unicode:nfc") for name, x in scores.items()}
+
+
+def _in_python(references: Sequence[Sequence[str]], predictions: Sequence[str]) -> dict[str, Score]:
     # Absent references are None. An empty string would count as a very short one.
     streams = list(itertools.zip_longest(*references))
     scores = {
         name: Score(metric.corpus_score(predictions, streams).score, f"sacrebleu|{metric.get_signature()}")
         for name, metric in sacrebleu_metrics().items()
     }
-    scores["nist"] = Score(nist(references, predictions), "mteval:13a|order:5|case:lc")
-    scores |= coco_scores(references, predictions)
-    return {name: x if x.value is None else Score(x.value, f"{x.settings}|unicode:nfc") for name, x in scores.items()}
+    return scores | {"nist": Score(nist(references, predictions), "mteval:13a|order:5|case:lc")}
+
+
+def portable_scores(references: Sequence[Sequence[str]], predictions: Sequence[str]) -> dict[str, Score]:
+    """Gives the scores that need no Java."""
+    return _scored(references, predictions, _in_python)
+
+
+def generation_scores(references: Sequence[Sequence[str]], predictions: Sequence[str]) -> dict[str, Score]:
+    return portable_scores(references, predictions) | _scored(references, predictions, coco_scores)

@@ -23,7 +23,7 @@ class Architecture:
     """The tag of its checkpoints, which must never change."""
     config: type[ModelConfig]
     build: Callable[[Any, nnx.Rngs], nnx.Module]
-    """Makes the `Encoder` or `Generator` that a configuration's head asks for, with random weights."""
+    """Makes the `Encoder`, `Generator` or `LanguageModel` that a configuration's head asks for, with random weights."""
     transformers: TransformersFormat
     noise_scheme: Callable[[Vocabulary, str | None], NoiseScheme] | None = None
     """For a model that is pretrained by span corruption, gives the named scheme or else its usual one."""

@@ -6,14 +6,16 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import ClassVar, Literal, Protocol, Self
 
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from pydantic import PositiveInt
 
+from nguni_jax.data import packing
+from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.models.layers.beam_cache import Cache, Memory
 from nguni_jax.models.layers.compute import Compute
 from nguni_jax.models.layers.dropout import Dropout
 
-Head = Literal["none", "masked_lm", "tagging", "classification", "generation"]
+Head = Literal["none", "masked_lm", "tagging", "classification", "generation", "causal_lm"]
 Hidden = Float[Array, "batch length width"]
 Tokens = Int[Array, "batch length"]
 
@@ -42,6 +44,10 @@ class ModelConfig(abc.ABC):
         """The most tokens that it can read at once."""
         return sys.maxsize
 
+    @property
+    def writes_text(self) -> bool:
+        return self.head in ("generation", "causal_lm")
+
     def with_head(self, head: Head, labels: Sequence[str] = (), input_length: int | None = None) -> Self:
         return dataclasses.replace(self, head=head, labels=tuple(labels), input_length=input_length)
 
@@ -55,20 +61,22 @@ class ModelConfig(abc.ABC):
 class EncoderConfig(ModelConfig):
     """The configuration of a model that can be built as an `Encoder`."""
 
-    reads_start_token: ClassVar[bool]
-    """Whether its inputs begin with the vocabulary's start token. All end with the end token."""
+    reading: ClassVar[packing.Reading]
+
+    def encode(self, inputs: Sequence[Sequence[str]], vocabulary: Vocabulary, length: int) -> list[packing.Encoded]:
+        """Encodes the words to tag, or one text to classify, of each input."""
+        return packing.encode(inputs, vocabulary, length, tagging=self.head == "tagging", reading=self.reading)
 
     @abc.abstractmethod
     def encoder_flops(self, tokens: int, length: int, picks: int) -> int:
         """Counts the arithmetic in the matrix products for `tokens` in rows of `length`, forward and backward."""
 
 
-class GeneratorConfig(ModelConfig):
-    """The configuration of a model that can be built as a `Generator`."""
+class WriterConfig(ModelConfig):
+    """The configuration of a model that a search can run: a `Generator`, or with `causal_lm` a `LanguageModel`."""
 
-    @abc.abstractmethod
-    def generator_flops(self, inputs: int, targets: int) -> int:
-        """Counts the arithmetic in the matrix products of one row, forward and backward."""
+    needs_languages: ClassVar[bool] = False
+    """Whether each input and each output begins with the token of its language."""
 
     @property
     @abc.abstractmethod
@@ -76,8 +84,16 @@ class GeneratorConfig(ModelConfig):
         """How many numbers a search keeps for each token, over all layers."""
 
 
+class GeneratorConfig(WriterConfig):
+    """The configuration of a model that can be built as a `Generator`."""
+
+    @abc.abstractmethod
+    def generator_flops(self, inputs: int, targets: int) -> int:
+        """Counts the arithmetic in the matrix products of one row, forward and backward."""
+
+
 class Encoder(Protocol):
-    """A network that answers at chosen positions: the masked ones, each word's first, or each text's first."""
+    """A network that answers at chosen positions: the masked ones, one in each word, or one in each text."""
 
     def __call__(
         self,
@@ -110,7 +126,7 @@ class Stepper(Protocol):
 
 
 class Generator(Protocol):
-    """A network that writes text."""
+    """A network that writes text, from inputs that its encoder reads."""
 
     def __call__(
         self,
@@ -123,5 +139,34 @@ class Generator(Protocol):
         compute: Compute = ...,
     ) -> Float[Array, "batch targets vocabulary"]:
         """Gives the logits at each decoder position. Give both kinds of segments or neither."""
+
+    def stepper(self, compute: Compute) -> Stepper: ...
+
+
+class LanguageModel(Protocol):
+    """A network that predicts each token from those before it, and so continues a text."""
+
+    def hidden(
+        self,
+        tokens: Tokens,
+        positions: Tokens,
+        segments: Tokens | None,
+        *,
+        dropout: Dropout = ...,
+        compute: Compute = ...,
+    ) -> Hidden:
+        """Gives the states that `output_kernel` turns into logits."""
+
+    def hidden_after(
+        self,
+        past: Memory,
+        tokens: Tokens,
+        positions: Tokens,
+        visible: Bool[Array, "batch length length"],
+        compute: Compute,
+    ) -> Hidden:
+        """Gives the states of tokens that see all of a prefilled past, and those of each other that are `visible`."""
+
+    def output_kernel(self) -> Float[Array, "width vocabulary"]: ...
 
     def stepper(self, compute: Compute) -> Stepper: ...

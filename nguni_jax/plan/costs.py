@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import jax
 
-from nguni_jax.data.batches import Batch, row_count
+from nguni_jax.data.batches import Batch, round_up, row_count
 from nguni_jax.jobs import summary
 from nguni_jax.jobs.job import Job
+from nguni_jax.models.network import Network
 from nguni_jax.plan import roofline, stand_ins
 from nguni_jax.plan.targets import Chip, Target
 from nguni_jax.platform import console, devices, gpu_check, sharding
@@ -80,6 +81,22 @@ def _seconds_a_step(step: CompiledStep, flops: int, target: Target | None) -> tu
         return flops / (_SHARE_OF_PEAK * target.count * peak), basis
     basis = f"{_SHARE_OF_CEILING:.0%} of the speed of a large matrix product on this {jax.default_backend().upper()}"
     return flops / (_SHARE_OF_CEILING * matrix_ceiling(step.trainer.compute.dtype)), basis
+
+
+def show_disk(job: Job, trainer: Trainer) -> None:
+    """Prints the most room that the run's checkpoints take, which is while a new one is written beside the others."""
+    settings, first, last = job.settings, job.record.first_step, job.record.last_step
+    network = job.network if job.network.lora else Network(job.curriculum.config)
+    weights = 4 * sum(shape.size for shape in network.trained(network.shapes).values())
+    optimizer = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(trainer.state_shapes.optimizer))
+    saves = [*range(round_up(first + 1, settings.save_period), last, settings.save_period), last]
+    whole = set(saves[-settings.keep_checkpoints - 1 if settings.keep_checkpoints else 0 :])
+    whole |= {step for step in saves if settings.keep_period and step % settings.keep_period == 0}
+    count, light = len(whole) + settings.keeps_best, len(set(job.steps_for_curves) - whole)
+    parts = f"{count} checkpoints of {(weights + optimizer) / 1e9:.3g} GB"
+    if light:
+        parts += f" and {light} of {weights / 1e9:.3g} GB with weights alone"
+    console.report(f"Disk: about {(count * (weights + optimizer) + light * weights) / 1e9:.3g} GB, for {parts}.")
 
 
 def show(job: Job, step: CompiledStep, batch: Batch, target: Target | None) -> None:

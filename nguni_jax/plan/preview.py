@@ -58,7 +58,7 @@ def _example(job: Job, batch: Batch, row: int) -> Iterator[tuple[str, str]]:
         return batch[tokens][row][batch[segments][row] == 1] if segments in batch else batch[tokens][row]
 
     vocabulary, config = job.vocabulary, job.curriculum.config
-    if "picks" not in batch:
+    if "tokens" not in batch:
         sides = (
             first("encoder_input_tokens", "encoder_segment_ids"),
             first("decoder_target_tokens", "decoder_segment_ids"),
@@ -71,7 +71,12 @@ def _example(job: Job, batch: Batch, row: int) -> Iterator[tuple[str, str]]:
         return
     tokens, rows = first("tokens", "segments"), job.curriculum.data.embedding_rows
     yield "inputs", vocabulary.spell(tokens if rows is None else rows[tokens])
+    if "picks" not in batch:
+        return
     labels = batch["labels"][row][(batch["picks"][row] < len(tokens)) & (batch["weights"][row] > 0)]
+    if config.writes_text:
+        yield "targets", vocabulary.spell(labels)
+        return
     yield (
         "targets",
         " ".join(
@@ -106,6 +111,7 @@ def preview(settings: Settings, target: Target | None, hlo_file: Path | None = N
     console.report("\nCost", style="bold")
     step = costs.compile_step(job, target)
     costs.show(job, step, batch, target)
+    costs.show_disk(job, step.trainer)
     if hlo_file:
         replace_text(hlo_file, step.program)
         console.report(f"Wrote the compiled step to {hlo_file}.")

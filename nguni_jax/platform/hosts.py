@@ -5,15 +5,13 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax._src.distributed import global_state  # JAX has no public way to its coordination service.
 
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError, first_line
-
-Result = TypeVar("Result")
 
 _WAIT_MS = 7 * 24 * 3600 * 1000  # One host may be preparing a corpus. Heartbeats, not this, notice a death.
 _rounds = itertools.count()
@@ -80,7 +78,7 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(text) for _, text in sorted(client.key_value_dir_get(f"nguni/{number}/"))]
 
 
-def from_first(work: Callable[[], Result]) -> Result:
+def from_first[Result](work: Callable[[], Result]) -> Result:
     """Only the first host does the work. All get its result, or its complaint."""
     if count() == 1:
         return work()
@@ -96,14 +94,14 @@ def from_first(work: Callable[[], Result]) -> Result:
     return outcome["result"]
 
 
-def first_then_the_rest(work: Callable[[], Result]) -> Result:
+def first_then_the_rest[Result](work: Callable[[], Result]) -> Result:
     """All do the work, but the others wait until the first has filled whatever caches they share."""
     results: list[Result] = []
     from_first(lambda: results.append(work()))
     return results[0] if results else work()
 
 
-def in_shares(work: Callable[[Sequence[Any]], Sequence[Result]], items: Sequence[Any]) -> list[Result]:
+def in_shares[Result](work: Callable[[Sequence[Any]], Sequence[Result]], items: Sequence[Any]) -> list[Result]:
     """Each host works on every n-th item, which may be none. All get a result for each item, in order."""
     shares = gather(work(items[index() :: count()]))
     return [shares[n % count()][n // count()] for n in range(len(items))]

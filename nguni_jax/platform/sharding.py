@@ -3,15 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
-
-Tree = TypeVar("Tree")
 
 _AXES = ("data", "fsdp", "tensor")
 _ROW_AXES = _AXES[:2]
@@ -93,6 +91,11 @@ def is_split() -> bool:
     return bool(_open_axes(*_AXES))
 
 
+def open_row_shards() -> int:
+    """Counts the devices among which XLA still has to split the rows of the function that is being traced."""
+    return math.prod(jax.sharding.get_abstract_mesh().shape[name] for name in _open_axes(*_ROW_AXES))
+
+
 def keep_by_row(activations: jax.Array) -> jax.Array:
     """Pins activations to their rows' devices, so that XLA brings each layer's weights to them."""
     if not (rows := _open_axes(*_ROW_AXES)):
@@ -125,7 +128,7 @@ def by_row_and_head(
     return on_each(query, key, value, bias, mask)
 
 
-def summed_over_replicas(mesh: Mesh, function: Callable[[Any, Any], Tree]) -> Callable[[Any, Any], Tree]:
+def summed_over_replicas[Tree](mesh: Mesh, function: Callable[[Any, Any], Tree]) -> Callable[[Any, Any], Tree]:
     """Runs `function(weights, microbatches)` on each copy of the weights and its rows, and adds up the results.
 
     Left to itself, XLA would add up the copies' gradients in every layer of every microbatch.
@@ -141,7 +144,7 @@ def summed_over_replicas(mesh: Mesh, function: Callable[[Any, Any], Tree]) -> Ca
     return jax.shard_map(summed, mesh=mesh, in_specs=specs, out_specs=Spec(), axis_names=axes, check_vma=False)
 
 
-def split_like(arrays: Tree, shapes: Tree) -> Tree:
+def split_like[Tree](arrays: Tree, shapes: Tree) -> Tree:
     """Shards each array as its shape is, over those axes that are still XLA's to split."""
 
     def split(array: jax.Array, shape: jax.ShapeDtypeStruct) -> jax.Array:
@@ -157,7 +160,7 @@ def on_each_device(mesh: Mesh, function: Callable[[Any, Any], Any]) -> Callable[
     return jax.shard_map(function, mesh=mesh, in_specs=(Spec(), rows), out_specs=rows, check_vma=False)
 
 
-def shard_state(mesh: Mesh, shapes: Tree, tensor_axes: Mapping[str, int]) -> Tree:
+def shard_state[Tree](mesh: Mesh, shapes: Tree, tensor_axes: Mapping[str, int]) -> Tree:
     """Gives every shape its sharding. What is left to split takes the longer of its last two axes that divides.
 
     `tensor_axes` names the axis that tensor parallelism splits in some stacked kernels, and so in their moments.
@@ -177,5 +180,5 @@ def shard_state(mesh: Mesh, shapes: Tree, tensor_axes: Mapping[str, int]) -> Tre
     return jax.tree.map_with_path(with_sharding, shapes)
 
 
-def shardings_of(tree: Tree) -> Tree:
+def shardings_of[Tree](tree: Tree) -> Tree:
     return jax.tree.map(lambda array: array.sharding, tree)

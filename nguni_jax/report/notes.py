@@ -15,6 +15,10 @@ JOINT_RUNS = (
     "trained on translations of test examples, which are not counted as leaked. It is tested against the "
     "baseline's joint column."
 )
+PROMPTED_RUNS = (
+    "These models were prompted, and not trained on the task, so their scores stand apart from fine-tuned ones. "
+    "A seed draws the examples in the prompt. An answer that cannot be read counts as wrong."
+)
 
 
 def _tests(results: Results, row: Row, models: Sequence[str]) -> list[TestResult]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from nguni_jax import __version__
+from nguni_jax import __version__, catalogue
 from nguni_jax.catalogue import paper
 from nguni_jax.data.published import Row
 from nguni_jax.report.figures import Chart
@@ -47,7 +47,7 @@ def render_page(
     results: Results, tables: Sequence[Table], charts: Sequence[Chart], examples: int, quote_own_tasks: bool
 ) -> str:
     rows = [row for table in results.tables for row in table.ranked_rows]
-    quoted = [row for row in rows if quote_own_tasks or row.training in paper.TRAININGS]
+    quoted = [row for row in rows if quote_own_tasks or row.task in {task.name for task in catalogue.TASKS}]
     datasets: dict[Any, dict[str, None]] = {}
     for row in rows:
         if test_set := results.test_set(row):

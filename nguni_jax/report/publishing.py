@@ -50,7 +50,7 @@ def write_report(results: Results, tables: Sequence[Table], examples: int, quote
     with writing(folder):
         folder.mkdir(exist_ok=True)
         # A paper must not go on including a table whose results have left the report.
-        for pattern in "table-[2-6ab].tex", "repeated-runs.tex", "figure-1.p[dn][fg]", "figure-2[ab].p[dn][fg]":
+        for pattern in "table-[2-6a-f].tex", "repeated-runs.tex", "figure-1.p[dn][fg]", "figure-2[ab].p[dn][fg]":
             for path in folder.glob(pattern):
                 path.unlink()
     for name, contents in files.items():

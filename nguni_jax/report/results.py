@@ -8,20 +8,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from nguni_jax.catalogue import paper
+from nguni_jax import catalogue
 from nguni_jax.data.published import PaperTable, Row
 from nguni_jax.data.task import usual_metric
 from nguni_jax.metrics.significance import FEWEST_EXAMPLES, FEWEST_SEEDS, Comparison, compare
 from nguni_jax.platform.errors import UserError, suggestion
 from nguni_jax.sweep.experiments import dataset_of
-from nguni_jax.sweep.records import CellResult, Entrant, Failure, Plan, Sweep, TestResult, TestSet
+from nguni_jax.sweep.records import PROMPTED, CellResult, Entrant, Failure, Plan, Sweep, TestResult, TestSet
 from nguni_jax.sweep.saved_predictions import gold_and_predictions, refresh_scores
 
-Side = Literal["understanding", "generation"]
+Side = Literal["understanding", "generation", "prompted understanding", "prompted generation"]
 Variant = Literal["scores", "unseen_scores", "first_reference_scores"]
 
-_JOINT_MARK = " (joint)"
 OWN_TABLES: dict[Side, str] = {"understanding": "Table A", "generation": "Table B"}
+_PROMPTED_TABLES: dict[Side, str] = {"prompted understanding": "Table E", "prompted generation": "Table F"}
 
 
 class Summary(NamedTuple):
@@ -102,6 +102,14 @@ def _compare(baseline: Training, system: Training, task: str) -> dict[str, Compa
     return compare(baseline.plan.tests[task].unit, gold, [run for _, run in theirs], [run for _, run in ours])
 
 
+def _prompted_rows(task: str, test: TestSet) -> list[Row]:
+    """Gives a task's rows as in the first of the catalogue's tables that has it, but for a prompted model."""
+    in_tables = ([row for row in table.rows if row.task == task] for table in catalogue.TABLES)
+    rows = next(filter(None, in_tables), None) or _own_rows(task, test)
+    group = "Headlines" if rows[0].group == "Zero-shot headlines" else rows[0].group
+    return [row._replace(group=group, training=PROMPTED + task, note="", is_zero_shot=False) for row in rows]
+
+
 def _own_rows(task: str, test: TestSet) -> list[Row]:
     dataset = dataset_of(task, test.language) or task
     metrics = [test.metric or usual_metric(test.unit), *(["bleu"] if test.unit == "text" else [])]
@@ -117,12 +125,19 @@ class Results:
         self.models = [self._model_called(name) for name in dict.fromkeys(models)] or sweep.models
         self.trainings: dict[tuple[str, str], Training] = {}
         """By column and training set. A model's joint runs have a column of their own, under each of their tasks."""
+        self.columns: dict[str, tuple[Entrant, str]] = {}
+        """Each column's model, and the mark after its name that sets it apart from the model's other columns."""
         for model in self.models:
             plans = ((path.parent, Plan.read(path)) for path in sorted(model.folder(folder).glob("*/plan.json")))
             found = [_read_training(place, plan) for place, plan in plans if plan and plan.identity == model.identity]
-            self.trainings |= {(model.name, x.plan.training): x for x in found if not x.plan.is_joint}
-            for joint in (x for x in found if x.plan.is_joint):
-                self.trainings |= {(model.name + _JOINT_MARK, task): joint.only(task) for task in joint.plan.tests}
+            for training in sorted(found, key=lambda x: (x.plan.is_joint, len(x.plan.variant), x.plan.variant)):
+                plan = training.plan
+                mark = "".join(f" ({words})" for words in ("joint" if plan.is_joint else "", plan.variant) if words)
+                by_row = (
+                    {task: training.only(task) for task in plan.tests} if plan.is_joint else {plan.training: training}
+                )
+                self.columns[model.name + mark] = model, mark
+                self.trainings |= {(model.name + mark, name): runs for name, runs in by_row.items()}
         if not any(training.runs or training.failures for training in self.trainings.values()):
             raise UserError(f"No cell of the sweep in {folder} has finished yet.")
         self._named_baselines = [self._model_called(name).name for name in baselines]
@@ -132,10 +147,10 @@ class Results:
     def _baseline(self, side: Side) -> str:
         """Takes the named baseline, or else the first model. One that also generates gives way in understanding."""
         names = self.names(self.rows_of(side))
-        named = [name for name in names if name in self._named_baselines]
+        first_columns = {self.columns[name][0].name: name for name in reversed(names)}
+        named = [name for name in names if name in map(first_columns.get, self._named_baselines)]
         if side == "understanding":
-            generators = {model.name for model in self.models if "text_to_text" in model.kinds}
-            others = [name for name in names if name.removesuffix(_JOINT_MARK) not in generators]
+            others = [name for name in names if "text_to_text" not in self.columns[name][0].kinds]
             named, names = [name for name in named if name in others] or named, others or names
         if len(named) > 1:
             raise UserError(f"Give one --baseline for {side}, and not both {named[0]} and {named[1]}.")
@@ -159,6 +174,8 @@ class Results:
 
     def side_of(self, rows: Sequence[Row]) -> Side:
         is_text = any((test := self.test_set(row)) and test.unit == "text" for row in rows)
+        if rows[0].training.startswith(PROMPTED):
+            return "prompted generation" if is_text else "prompted understanding"
         return "generation" if is_text else "understanding"
 
     def rows_of(self, side: Side) -> list[Row]:
@@ -168,14 +185,10 @@ class Results:
         return self.baselines[self.side_of(rows)]
 
     def baseline_of(self, model: str, row: Row) -> str:
-        """Names the column that a model is tested against. For joint runs that is the baseline's own, if it has any."""
+        """Names the column that a model is tested against: the baseline's with the same mark, if it has one."""
         baseline = self.baseline_for([row])
-        joint = baseline + _JOINT_MARK
-        return (
-            joint
-            if model.endswith(_JOINT_MARK) and model != joint and (joint, row.training) in self.trainings
-            else baseline
-        )
+        alike = self.columns[baseline][0].name + self.columns[model][1]
+        return alike if model != alike and (alike, row.training) in self.trainings else baseline
 
     def names(self, rows: Sequence[Row]) -> list[str]:
         """Lists the columns that were to be scored on any of the rows."""
@@ -194,21 +207,21 @@ class Results:
 
     @functools.cached_property
     def tables(self) -> list[PaperTable]:
-        """The paper's tables and the user's own, with only the rows that were planned."""
-        own = {name: x.plan.tests[name] for (_, name), x in self.trainings.items() if name not in paper.TRAININGS}
-        own_tables = [
-            PaperTable(
-                name=name,
-                title=f"Your own {side} tasks",
-                rows=[
-                    row for x in own.items() if (x[1].unit == "text") == (side == "generation") for row in _own_rows(*x)
-                ],
-            )
-            for side, name in OWN_TABLES.items()
+        """The catalogue's tables, the user's own and those of prompted models, with only the rows that were planned."""
+        others = {name: x.plan for (_, name), x in self.trainings.items() if name not in catalogue.TRAININGS}
+        rows = [
+            row
+            for name, plan in others.items()
+            for task, test in plan.tests.items()
+            for row in (_prompted_rows if name.startswith(PROMPTED) else _own_rows)(task, test)
         ]
-        tables = (
-            dataclasses.replace(x, rows=list(filter(self.test_set, x.rows))) for x in [*paper.TABLES, *own_tables]
-        )
+        titles = {side: f"Your own {side} tasks" for side in OWN_TABLES} | {x: x.capitalize() for x in _PROMPTED_TABLES}
+        added = [
+            PaperTable(name=name, title=titles[side], rows=[row for row in rows if self.side_of([row]) == side])
+            for side, name in (OWN_TABLES | _PROMPTED_TABLES).items()
+        ]
+        every = sorted([*catalogue.TABLES, *added], key=lambda table: table.name)
+        tables = (dataclasses.replace(table, rows=list(filter(self.test_set, table.rows))) for table in every)
         return [table for table in tables if table.rows]
 
     def _sides(self, model: str, row: Row) -> tuple[Training, Training] | None:

@@ -23,9 +23,12 @@ _SUMMARY = [
     "mean_with_first_reference",
     "caveats",
     "signature",
+    "step",
+    "max_train_examples",
 ]
 _RUN = ["seed", "attempt", "used", "collapsed", "score", "score_without_leaked", "predictions", "signature"]
 _MAKER = ["trainer_revision", "software"]
+_CHOICE = ["validation_score", "settings"]
 
 
 def _as_csv(columns: list[str], records: Iterable[dict[str, Any]]) -> str:
@@ -65,6 +68,8 @@ def _summaries(results: Results) -> Iterator[dict[str, Any]]:
                     "mean_with_first_reference": single and single.mean,
                     "caveats": " ".join(caveats(results, [row], [place["model"]])),
                     "signature": training.tests(row.task)[0].signatures[row.metric],
+                    "step": results.columns[place["model"]][0].step,
+                    "max_train_examples": training.plan.settings.get("MAX_TRAIN_EXAMPLES"),
                 }
             )
     for table in results.tables:
@@ -75,27 +80,35 @@ def _summaries(results: Results) -> Iterator[dict[str, Any]]:
 
 
 def _runs(results: Results) -> Iterator[dict[str, Any]]:
+    """Gives a record for each tested run and metric, and one for each run that a search did not choose."""
+    main_rows = {row.training: row for table in reversed(results.tables) for row in reversed(table.ranked_rows)}
     for place, row, training in _measurements(results):
+        is_main = row == main_rows[row.training]
         for run in training.runs:
-            for attempt in run.cell.tested:
+            for attempt in run.cell.attempts:
+                record = place | {
+                    "seed": run.seed,
+                    "attempt": attempt.name,
+                    "used": attempt is run.cell.used,
+                    "collapsed": attempt.has_collapsed_on(row.task),
+                    "trainer_revision": training.plan.trainer,
+                    "software": attempt.software,
+                    "validation_score": attempt.validation if is_main else None,
+                    "settings": "; ".join(f"{name} = {value!r}" for name, value in attempt.macros.items()),
+                }
                 if test := attempt.tests.get(row.task):
-                    predictions = attempt.predictions(run.folder, row.task)
-                    yield place | {
-                        "seed": run.seed,
-                        "attempt": attempt.name,
-                        "used": attempt is run.cell.used,
-                        "collapsed": attempt.has_collapsed_on(row.task),
+                    yield record | {
                         "score": test.scores[row.metric],
                         "score_without_leaked": (test.unseen_scores or {}).get(row.metric),
-                        "predictions": predictions.relative_to(results.folder).as_posix(),
+                        "predictions": attempt.predictions(run.folder, row.task).relative_to(results.folder).as_posix(),
                         "signature": test.signatures[row.metric],
-                        "trainer_revision": training.plan.trainer,
-                        "software": attempt.software,
                     }
+                elif is_main:
+                    yield record
 
 
 def spreadsheets(results: Results) -> dict[str, str]:
     return {
         "results.csv": _as_csv(_PLACE + _SUMMARY, _summaries(results)),
-        "runs.csv": _as_csv(_PLACE + _RUN + _MAKER, _runs(results)),
+        "runs.csv": _as_csv(_PLACE + _RUN + _MAKER + _CHOICE, _runs(results)),
     }

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from nguni_jax import catalogue
 from nguni_jax.catalogue import paper
 from nguni_jax.data.published import PaperTable, Published, Row
 from nguni_jax.metrics.significance import LEVEL
@@ -88,8 +89,9 @@ def _main_row(results: Results, row: Row, models: Sequence[str], decimals: int) 
         marks = "*" if len(models) > 1 and _is_significant(results, model, row) else ""
         marks += "†" if _has_collapse(results, model, [row]) else ""
         entries.append(_summary_entry(results.summary(model, row), decimals, marks))
-    if (test_set := results.test_set(row)) and (majority := test_set.majority.get(row.metric)) is not None:
-        entries.append(Entry(f"{majority:.{decimals}f}", majority))
+    if (test_set := results.test_set(row)) and test_set.unit != "text":
+        majority = test_set.majority.get(row.metric)
+        entries.append(Entry(ABSENT if majority is None else f"{majority:.{decimals}f}", majority))
     return entries + [Entry(" ± ".join(filter(None, x)), float(x.value), True) for x in published(row).values()]
 
 
@@ -120,7 +122,9 @@ def _legend(results: Results, table: PaperTable, models: Sequence[str]) -> Itera
         yield from notes.untested_gaps(results, table.rows, models)
     if any(_has_collapse(results, model, table.rows) for model in models):
         yield _COLLAPSE_NOTE
-    if side == "understanding":
+    if side.startswith("prompted"):
+        yield notes.PROMPTED_RUNS
+    if side.endswith("understanding"):
         yield "Majority always answers the training set's commonest label."
     if any(of == "unseen_scores" for row in table.rows for _, of in _variants(results, row, models)):
         yield "Leaked test examples have an input that is also in the data that the run was fine-tuned on."
@@ -141,7 +145,7 @@ def score_table(results: Results, table: PaperTable, only: str | None = None) ->
     """Lays out one of the paper's tables. With `only`, it has one model, and names no other."""
     side = results.side_of(table.rows)
     models = [only] if only else results.names(table.rows)
-    header = ["Dataset", "Language", "Metric", *models, *(["Majority"] if side == "understanding" else [])]
+    header = ["Dataset", "Language", "Metric", *models, *(["Majority"] if side.endswith("understanding") else [])]
     header += [f"{name} (paper)" for name in _published_models(table.rows)]
     rows, signatures = [], []
     for row in table.rows:
@@ -187,7 +191,7 @@ def choices_table(results: Results, only: str | None = None) -> Table:
                 rows.append([*map(Entry, (*texts, METRICS[metric])), *numbers])
     return Table(
         name="Repeated runs",
-        title="Collapses and grid searches",
+        title="Collapses and searches",
         header=["Model", "Trained on", "Seed", "Settings", "Outcome", "Metric", "Validation", "Test"],
         text_columns=6,
         rows=rows,
@@ -215,7 +219,8 @@ def scores_of(results: Results, model: str, is_published: bool) -> Callable[[Row
 def _leaderboard(results: Results, side: Side) -> Table:
     rows = results.rows_of(side)
     groups = {row.group: [other for other in rows if other.group == row.group] for row in rows}
-    overall, models = [row for row in rows if published(row)] or rows, results.names(rows)
+    in_paper = [row for row in rows if row.task in {task.name for task in catalogue.BENCHMARK}]
+    overall, models = [row for row in rows if published(row)] or in_paper or rows, results.names(rows)
 
     def line(name: str, is_published: bool) -> list[Entry]:
         entries = [Entry(f"{name} (paper)" if is_published else name, None, is_published)]

@@ -1,28 +1,31 @@
-"""Runs one cell: its fine-tuning, any repeat or grid, and its tests. Whatever an earlier try finished is kept."""
+"""Runs one cell: its fine-tuning, any repeat or search, and its tests. Whatever an earlier try finished is kept."""
 
 import gc
+import re
 import signal
 import statistics
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from nguni_jax.catalogue import paper
 from nguni_jax.checkpoints import native
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.saving import remove_checkpoints
 from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.data.subsets import with_held_out
 from nguni_jax.data.task import digest
 from nguni_jax.inference.evaluation import evaluate, save_answers
-from nguni_jax.inference.model_kinds import load_model
+from nguni_jax.inference.model_kinds import as_its_kind
+from nguni_jax.inference.trained_model import Model
 from nguni_jax.jobs.loop import train
 from nguni_jax.jobs.monitor import Diverged
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
-from nguni_jax.platform.storage import replace_bytes
+from nguni_jax.platform.storage import fingerprint, replace_bytes, writing
 from nguni_jax.sweep.planning import Cell
 from nguni_jax.sweep.records import Attempt, CellResult, Damaged, TestResult
 from nguni_jax.sweep.saved_predictions import refresh_scores
+from nguni_jax.sweep.trials import Point, Trial
 
 
 class Stopped(BaseException):
@@ -33,6 +36,12 @@ class Stopped(BaseException):
 def _merit(attempt: Attempt) -> tuple:
     """Ranks an attempt, with no regard to its test scores. Of equals, the first is taken."""
     return not attempt.diverged, attempt.validation or 0, not attempt.collapsed
+
+
+def _name_for(macros: Point) -> str:
+    """Names an attempt's folder after its macros, or after their digest if they would not make a plain name."""
+    name = "-".join(f"{macro.lower()}-{value}" for macro, value in macros.items()) or "recipe"
+    return name if re.fullmatch(r"[\w.+-]{1,120}", name) else f"point-{fingerprint(macros)}"
 
 
 def _was_told_to_keep_weights(cell: Cell) -> bool:
@@ -47,9 +56,11 @@ class CellRunner:
     def __init__(self, cell: Cell, initial: Callable[[], StoredModel], keep_weights: bool) -> None:
         self._cell, self._initial = cell, initial
         self._keep_weights = keep_weights or _was_told_to_keep_weights(cell)
+        self._trials: dict[str, Trial] = {}
+        self._loaded: dict[str, Model] = {}
 
     def run(self) -> CellResult:
-        attempts = self._search_grid() if self._cell.grid else self._run_recipe()
+        attempts = self._search() if len(self._cell.trials) > 1 else self._run_recipe()
         result = CellResult(
             attempts=attempts, chosen=attempts.index(max(attempts, key=_merit)), keeps_weights=self._keep_weights
         )
@@ -62,25 +73,32 @@ class CellRunner:
         return result
 
     def _run_recipe(self) -> list[Attempt]:
-        attempts = [self._attempt({})]
-        if attempts[0].collapsed and self._cell.settings.batch_size < paper.BATCH_AFTER_COLLAPSE:
-            console.say(f"Repeating the collapsed run at batch {paper.BATCH_AFTER_COLLAPSE}.")
-            attempts.append(self._attempt({"BATCH_SIZE": paper.BATCH_AFTER_COLLAPSE}))
+        (trial,) = self._cell.trials
+        attempts = [self._attempt(trial)]
+        if (
+            attempts[0].collapsed
+            and trial.settings
+            and trial.settings.batch_size < (larger := paper.BATCH_AFTER_COLLAPSE)
+        ):
+            console.say(f"Repeating the collapsed run at batch {larger}.")
+            attempts.append(self._attempt(trial.changed(batch_size=larger)._replace(macros={"BATCH_SIZE": larger})))
             for attempt in attempts:
                 self._validate(attempt)
         for attempt in attempts:
             self._test(attempt)
         return attempts
 
-    def _search_grid(self) -> list[Attempt]:
+    def _search(self) -> list[Attempt]:
+        """Tries every point, and tests only the one that validates best."""
         attempts: list[Attempt] = []
-        for macros in self._cell.grid:
-            attempts.append(self._attempt(macros))
+        for trial in self._cell.trials:
+            attempts.append(self._attempt(trial))
             self._validate(attempts[-1])
             for beaten in sorted(attempts, key=_merit, reverse=True)[1:]:
                 self._drop_weights(beaten)
         if (best := max(attempts, key=_merit)).diverged:
-            raise UserError("The loss stopped being finite at every point of the grid.")
+            raise UserError("The loss stopped being finite at every point of the search.")
+        console.say(f"Chosen on validation: {', '.join(f'{name} = {value}' for name, value in best.macros.items())}")
         self._test(best)
         return attempts
 
@@ -90,48 +108,62 @@ class CellRunner:
     def _save(self, attempt: Attempt) -> None:
         attempt.write(self._folder(attempt) / "attempt.json")
 
-    def _trained(self, attempt: Attempt) -> str:
-        """Gives the attempt's finished run. If its weights were dropped and are needed after all, it trains again."""
-        run = self._folder(attempt) / "run"
+    def _trained(self, attempt: Attempt) -> StoredModel:
+        """Gives the attempt's finished model. If its weights were dropped and are needed after all, it trains again."""
+        run, settings = self._folder(attempt) / "run", self._trials[attempt.name].settings
+        if settings is None:
+            return self._initial()
         if not (native.checkpoints_in(run) and open_model(str(run)).history[-1].is_finished):
-            changes = {name.lower(): value for name, value in attempt.macros.items()} | {"model_dir": str(run)}
-            if stopped_by := train(self._cell.settings.model_copy(update=changes), self._initial()):
+            if stopped_by := train(settings.model_copy(update={"model_dir": str(run)}), self._initial()):
                 raise Stopped(stopped_by)
             gc.collect()  # Frees the device for the model that is tested.
-        return str(run)
+        return open_model(str(run))
 
-    def _attempt(self, macros: dict[str, Any]) -> Attempt:
-        name = "-".join(f"{macro.lower()}-{value}" for macro, value in macros.items()) or "recipe"
-        attempt = Attempt(name=name, macros=macros)
+    def _model(self, attempt: Attempt) -> Model:
+        """Puts the attempt's model on the devices, where it stays until another is trained or wanted."""
+        if attempt.name not in self._loaded:
+            self._loaded.clear()
+            self._loaded[attempt.name] = as_its_kind(self._trained(attempt), self._trials[attempt.name].prediction)
+        return self._loaded[attempt.name]
+
+    def _attempt(self, trial: Trial) -> Attempt:
+        attempt = Attempt(name=_name_for(trial.macros), macros=trial.macros)
+        self._trials[attempt.name] = trial
         if earlier := Attempt.read_if_intact(self._folder(attempt) / "attempt.json"):
             return earlier
+        with writing(self._folder(attempt)):
+            self._folder(attempt).mkdir(parents=True, exist_ok=True)
+        if trial.settings is None:
+            return attempt
         try:
-            run = open_model(self._trained(attempt)).history[-1]
+            self._loaded.clear()
+            run = self._trained(attempt).history[-1]
             attempt.software, attempt.collapsed = run.software, run.task is not None and run.task.collapsed
-            if run.early_stopping and self._cell.experiment.kind != "text_to_text":
-                self._validate(attempt)  # The weights that are used may not be the run's last.
+            self._validate(attempt)
         except Diverged:
-            if not self._cell.grid:
+            if len(self._cell.trials) == 1:
                 raise
             attempt.diverged = True
         self._save(attempt)
         return attempt
 
     def _validate(self, attempt: Attempt) -> None:
-        tasks = [task for task in self._cell.experiment.trained_on if "validation" in task.splits]
+        settings, folder = self._trials[attempt.name].settings, self._folder(attempt)
+        tasks = [
+            with_held_out(task, settings.hold_out if settings else None) for task in self._cell.experiment.trained_on
+        ]
+        tasks = [task for task in tasks if "validation" in task.splits]
         if attempt.validation is None and not attempt.diverged and tasks:
-            model, folder = load_model(self._trained(attempt), self._cell.prediction), self._folder(attempt)
+            model, metric = self._model(attempt), self._cell.experiment.metric
             found = [evaluate(model, task, "validation", folder / f"{task.name}-validation.jsonl") for task in tasks]
-            attempt.validation = statistics.fmean(
-                x.result.scores[self._cell.experiment.metric].value or 0 for x in found
-            )
+            attempt.validation = statistics.fmean(x.result.scores[metric].value or 0 for x in found)
             attempt.collapsed = any(x.circumstances.get("collapsed", False) for x in found)
             self._save(attempt)
 
     def _test(self, attempt: Attempt) -> None:
         folder, plan = self._cell.folder, self._cell.plan
         if not attempt.covers(folder, plan.tests):
-            model, attempt.tests = load_model(self._trained(attempt), self._cell.prediction), {}
+            model, attempt.tests = self._model(attempt), {}
             for task in self._cell.experiment.tested_on:
                 examples, planned = list(task.examples("test")), plan.tests[task.name].digest
                 if digest(examples) != planned:

@@ -1,24 +1,49 @@
 """The models of a sweep: their names, and what makes one the same as before."""
 
 import dataclasses
+import itertools
 import json
+import re
 import typing
 from collections.abc import Sequence
 from pathlib import Path
 
+from nguni_jax.checkpoints import native
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.stored import StoredModel, weights_digest
 from nguni_jax.data.task import Kind
+from nguni_jax.inference.framing import needs_languages
 from nguni_jax.methods.choosing import suits
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
 from nguni_jax.sweep.records import Entrant, Sweep
 
 
-def _entrant(argument: str) -> Entrant:
+def _checkpoints(source: str) -> list[tuple[int, Path]]:
+    """Lists the checkpoints that `RUN@all` or `RUN@1000,2000` stands for, and none for any other model."""
+    run, _, steps = source.rpartition("@")
+    if not run or Path(source).expanduser().exists():
+        return []
+    if not (kept := native.checkpoints_in(Path(run).expanduser())):
+        raise UserError(f"{run} is not a run folder with checkpoints, so {source} names none.")
+    wanted = list(map(str, kept)) if steps == "all" else steps.replace("_", "").split(",")
+    for step in wanted:
+        if not (step.isdecimal() and int(step) in kept):
+            raise UserError(f"{run} has no checkpoint {step}. Write @all, or some of {','.join(map(str, kept))}.")
+    return [(step, kept[step]) for step in sorted(set(map(int, wanted)))]
+
+
+def _entrants(argument: str) -> list[Entrant]:
     name, _, source = argument.rpartition("=")
     if not (name and source) or Path(argument).expanduser().exists():
         name, source = "", argument
+    if checkpoints := _checkpoints(source):
+        run = name or checkpoints[0][1].resolve().parent.name
+        return [_entrant(f"{run}@{step}", str(path), run=run, step=step) for step, path in checkpoints]
+    return [_entrant(name, source)]
+
+
+def _entrant(name: str, source: str, run: str | None = None, step: int | None = None) -> Entrant:
     model, path = open_model(source), Path(source).expanduser()
     if path.exists():
         name, source = (
@@ -31,10 +56,10 @@ def _entrant(argument: str) -> Entrant:
         or not name.isprintable()
         or len(name) > 200
         or name == "Majority"
-        or name.endswith(("(paper)", "(joint)"))
+        or re.search(r"\((paper|joint|\d+-shot|\d+ examples)\)$", name)
     ):
         raise UserError(f"{name[:60]!r} cannot name a model. Give another, as in NAME={source}.")
-    if model.history and not model.history[-1].is_finished:
+    if model.history and not model.history[-1].is_finished and not run:
         console.warn(f"{name} is from an unfinished run, at step {model.step:,}.")
     weights = weights_digest(model.read_weights())
     return Entrant(
@@ -45,14 +70,17 @@ def _entrant(argument: str) -> Entrant:
         identity=model.identity(weights),
         config=json.loads(json.dumps(dataclasses.asdict(model.config))),
         vocabulary=model.vocabulary.fingerprint,
-        is_fine_tuned=any(run.task for run in model.history),
+        is_fine_tuned=any(earlier.task for earlier in model.history),
+        only_translates=needs_languages(model.config),
+        run=run,
+        step=step,
     )
 
 
 def find_entrants(arguments: Sequence[str]) -> list[Entrant]:
     """Opens the models of the command line, where each is MODEL or NAME=MODEL."""
     entrants: dict[str, Entrant] = {}
-    for entrant in map(_entrant, arguments):
+    for entrant in itertools.chain.from_iterable(map(_entrants, arguments)):
         if entrants.setdefault(entrant.name, entrant).identity != entrant.identity:
             raise UserError(f"Two models would be called {entrant.name}. Name one, as in NAME={entrant.source}.")
     return list(entrants.values())

@@ -5,14 +5,14 @@ import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from nguni_jax.catalogue import paper
+from nguni_jax import catalogue
 from nguni_jax.config import registry
 from nguni_jax.data.own_task import OwnTask
 from nguni_jax.data.task import Kind, Task, digest
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
 from nguni_jax.platform.storage import fingerprint
-from nguni_jax.sweep.records import JOINT
+from nguni_jax.sweep.records import JOINT, PROMPTED, Entrant
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,10 +28,30 @@ class Experiment:
     is_whole: bool
     """False for a mixture that lacks some of its training sets."""
     metric: str
+    shots: int | None = None
+    """If set, the models are prompted with this many of the training examples, and are not trained."""
+    size: int | None = None
+    """The most training examples, where a sweep tries several numbers of them."""
+
+    @property
+    def variant(self) -> str:
+        return f"{self.size} examples" if self.size else "" if self.shots is None else f"{self.shots}-shot"
+
+    @property
+    def folder_name(self) -> str:
+        return "-".join([self.name, *self.variant.split()])
+
+    def __str__(self) -> str:
+        return f"{self.name.removeprefix(PROMPTED)} ({self.variant})" if self.variant else self.name
 
     @property
     def can_run(self) -> bool:
-        return bool(self.trained_on and self.tested_on)
+        return bool(self.tested_on and (self.trained_on or self.shots == 0))
+
+    def suits(self, entrant: Entrant) -> bool:
+        if self.shots is not None:
+            return entrant.can_be_prompted
+        return self.kind in entrant.kinds and not (entrant.only_translates and not self.trained_on[0].direction)
 
     @property
     def mixture_or_task_name(self) -> str:
@@ -93,10 +113,36 @@ def _joint_experiments(separate: Sequence[Experiment], wanted: Collection[str]) 
             yield dataclasses.replace(members[0], name=JOINT + dataset, trained_on=tasks, tested_on=tested, missing={})
 
 
+def find_prompted(patterns: Sequence[str], own: Mapping[str, OwnTask], shots: int) -> list[Experiment]:
+    """Gives an experiment for each task matched, whose examples come from its own train split."""
+    experiments = []
+    for task in registry.find_tasks(patterns, own):
+        needed = list(task.splits) if shots else ["test"]  # Shots are chosen from outside the other splits.
+        if "test" not in task.splits or (shots and "train" not in task.splits):
+            console.say(
+                f"{task.name} is left out, since it has no {'train' if 'test' in task.splits else 'test'} split."
+            )
+            continue
+        absent = [split for split in needed if not task.has(split)]
+        experiments.append(
+            Experiment(
+                name=PROMPTED + task.name,
+                kind=task.kind,
+                trained_on=[task] if shots and not absent else [],
+                tested_on=[] if absent else [task],
+                missing={task.name: absent} if absent else {},
+                is_whole=True,
+                metric=registry.main_metric(task),
+                shots=shots,
+            )
+        )
+    return experiments
+
+
 def dataset_of(task: str, language: str) -> str:
     """Gives a task's name without its language, or nothing for one of the user's whose name does not end in it."""
     dataset, _, ending = task.rpartition("_")
-    return dataset if task in paper.TRAININGS or ending.lower() == language.lower() else ""
+    return dataset if task in catalogue.TRAININGS or ending.lower() == language.lower() else ""
 
 
 def find_experiments(
@@ -104,7 +150,7 @@ def find_experiments(
 ) -> list[Experiment]:
     """Finds those that train on a task matched, or that are the only way to a score on it. Each has all its tests."""
     wanted = {task.name for task in registry.find_tasks(patterns, own)}
-    rows = [row for table in paper.TABLES for row in table.ranked_rows]
+    rows = [row for table in catalogue.TABLES for row in table.ranked_rows]
     usual_row = {row.task: row for row in reversed(rows)}
     names = dict.fromkeys(row.training for row in rows if row.task in wanted and usual_row[row.task] is row)
     experiments = [

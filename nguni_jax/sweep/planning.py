@@ -4,44 +4,43 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from nguni_jax.catalogue import paper
 from nguni_jax.config.gin_files import Configuration, read_gin
-from nguni_jax.config.inference_settings import PredictionSettings
-from nguni_jax.config.settings import Settings
+from nguni_jax.data.subsets import with_held_out
 from nguni_jax.data.task import Example, Task, digest
 from nguni_jax.inference.outputs import example_line, save_lines
 from nguni_jax.metrics.scoring import compute_scores, find_leaks, values
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
 from nguni_jax.platform.storage import writing
-from nguni_jax.sweep import entrants, recipes
+from nguni_jax.sweep import entrants, recipes, trials
 from nguni_jax.sweep.experiments import Experiment
-from nguni_jax.sweep.records import JOINT, CellResult, Entrant, Plan, Scores, Sweep, TestSet
+from nguni_jax.sweep.records import CellResult, Entrant, Plan, Scores, Sweep, TestSet
 from nguni_jax.sweep.saved_predictions import has_current_scores
+from nguni_jax.sweep.trials import PRESET, Point, Procedure, Trial
 
-PRESET = "finetune.gin"
+_NEW_SWEEP = Sweep(attention_dropout="shared")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cell:
-    """One model, fine-tuned on one training set with one seed, and tested."""
+    """One model, fine-tuned or prompted on one training set with one seed, and tested."""
 
     entrant: Entrant
     experiment: Experiment
     plan: Plan
     folder: Path
-    settings: Settings
-    prediction: PredictionSettings
-    grid: list[dict[str, Any]]
+    seed: int
+    trials: list[Trial]
+    """Several, for a search."""
 
     def __str__(self) -> str:
-        return f"{self.entrant.name} on {self.experiment.name}, seed {self.settings.random_seed}"
+        return f"{self.entrant.name} on {self.experiment}, seed {self.seed}"
 
     def predictions(self, task: str) -> Path:
         return self.folder / f"{task}.jsonl"
@@ -62,56 +61,11 @@ class Cell:
         return (result := CellResult.read_if_intact(self.folder / "result.json")) is not None and result.keeps_weights
 
 
-def _settings(configuration: Configuration, experiment: Experiment) -> tuple[Settings, PredictionSettings]:
-    macros = configuration.macros | {"MIXTURE_OR_TASK_NAME": experiment.mixture_or_task_name, "MODEL_DIR": "."}
-    if len(experiment.trained_on) == 1:
-        macros = {name: value for name, value in macros.items() if not name.endswith("SAMPLING_ALPHA")}
-    configuration = dataclasses.replace(configuration, macros=macros)
-    return configuration.settings(), configuration.prediction()
-
-
-def _change(name: str, before: object, now: object) -> str:
-    before, now = (f"{x:g}" if isinstance(x, float) else x for x in (before, now))
-    return f"{name} = {now}" if before is None else f"{name} = {now} in place of {before}"
-
-
-def _changes(experiment: Experiment, configuration: Configuration) -> dict[str, tuple[Any, Any]]:
-    """Gives the preset's value and the user's, for each deciding macro in which they differ."""
-    preset = dataclasses.replace(read_gin([PRESET]), own_tasks=configuration.own_tasks)
-    usual, ours = (recipes.deciding(_settings(x, experiment)[0]) for x in (preset, configuration))
-    return {name: (usual.get(name), value) for name, value in ours.items() if value != usual.get(name)}
-
-
-def _departures(experiment: Experiment, configuration: Configuration) -> list[str]:
-    words = [
-        _change(name, before, now)
-        for name, (before, now) in _changes(experiment, configuration).items()
-        if name != "DTYPE" and (name, now) != ("EPOCHS", None)
-    ]
-    if experiment.name.startswith(JOINT):
-        return [*words, f"one model trained on {', '.join(task.name for task in experiment.trained_on)}"]
-    return words if experiment.is_whole else [*words, f"trained only on {experiment.mixture_or_task_name}"]
-
-
-def _require_grids(experiments: Sequence[Experiment], configuration: Configuration) -> None:
-    """Refuses a --grid that would search nothing, or that would override a macro which the user has set."""
-    if not (searched := [experiment for experiment in experiments if experiment.name in paper.GRIDS]):
-        raise UserError(f"--grid applies only to {', '.join(paper.GRIDS)}, which this sweep does not train on.")
-    for experiment in searched:
-        if overridden := sorted(_changes(experiment, configuration).keys() & paper.GRIDS[experiment.name][0].keys()):
-            raise UserError(
-                f"--grid chooses {' and '.join(overridden)} for {experiment.name}. Leave out --grid, or set the "
-                f"macro only for other tasks, as in --gin.tagging/{overridden[0]}=..."
-            )
-
-
 def _majority_scores(experiment: Experiment, task: Task, examples: Sequence[Example], folder: Path | None) -> Scores:
-    if task.kind == "text_to_text":
+    counted = task if task in experiment.trained_on or not experiment.trained_on else experiment.trained_on[0]
+    if task.kind == "text_to_text" or not counted.has("train"):
         return {}
-    answers = [
-        [_commonest_label(task if task in experiment.trained_on else experiment.trained_on[0])] * len(x.targets)
-        for x in examples
-    ]
+    answers = [[_commonest_label(counted)] * len(x.targets) for x in examples]
     if folder:
         lines = (example_line(task, *pair) for pair in zip(examples, answers, strict=True))
         save_lines(lines, folder / "majority" / experiment.name / f"{task.name}.jsonl")
@@ -120,7 +74,9 @@ def _majority_scores(experiment: Experiment, task: Task, examples: Sequence[Exam
 
 def _test_sets(experiment: Experiment, folder: Path | None) -> dict[str, TestSet]:
     test_sets = [list(task.examples("test")) for task in experiment.tested_on]
-    all_leaks = find_leaks(experiment.trained_on, test_sets)
+    all_leaks = find_leaks(
+        experiment.trained_on if experiment.shots is None else [], test_sets
+    )  # No shot is a test input.
     return {
         task.name: TestSet(
             digest=digest(examples),
@@ -149,6 +105,21 @@ def refuse_own_macros(configuration: Configuration) -> None:
             raise UserError(f"The sweep sets {name} itself, from its MODEL arguments, --tasks and --out.")
 
 
+def by_size(experiments: Sequence[Experiment], configuration: Configuration) -> list[Experiment]:
+    """Repeats each experiment for each number in a list of MAX_TRAIN_EXAMPLES that its training set can reach."""
+    sizes = configuration.macros.get("MAX_TRAIN_EXAMPLES")
+    if not isinstance(sizes, list | tuple):
+        return list(experiments)
+    if not sizes or not all(type(size) is int and size > 0 for size in sizes):
+        raise UserError("MAX_TRAIN_EXAMPLES takes a number above 0 or a list of them, as in [100, 300, 1000].")
+    found = []
+    for experiment in experiments:
+        hold_out = configuration.macros.get("HOLD_OUT")
+        most = max(with_held_out(task, hold_out).count("train") for task in experiment.trained_on)
+        found += [dataclasses.replace(experiment, size=size) for size in sorted({min(size, most) for size in sizes})]
+    return found
+
+
 def plan_cells(
     folder: Path,
     models: Sequence[Entrant],
@@ -156,41 +127,43 @@ def plan_cells(
     configuration: Configuration,
     *,
     seeds: int | None,
-    grid: bool,
+    points: Mapping[str, list[Point]],
     dry_run: bool,
 ) -> list[Cell]:
-    """Lists the cells by model and then by training set, so that cells in a row share weights and compiled programs."""
-    if grid:
-        _require_grids(experiments, configuration)
-    settings = {experiment: _settings(configuration, experiment) for experiment in experiments}
-    has_alpha = any(name.endswith("SAMPLING_ALPHA") and x is not None for name, x in configuration.macros.items())
-    if has_alpha and all(ours.sampling_alpha is None for ours, _ in settings.values()):
-        raise UserError("SAMPLING_ALPHA would have no effect here. It is used only with --joint, or for a mixture.")
+    """Lists the cells by model and then by training set, so that cells in a row share weights and compiled programs.
+
+    `points` has those to search, by the name of the experiment.
+    """
     test_sets = functools.cache(lambda experiment: _test_sets(experiment, None if dry_run else folder))
 
-    def cells(entrant: Entrant, entry: Entrant, experiment: Experiment) -> Iterator[Cell]:
-        (ours, prediction), points = settings[experiment], paper.GRIDS.get(experiment.name, []) if grid else []
-        ours = ours.with_presets({"attention_dropout": sweep.attention_dropout})
-        recipe = recipes.recorded(ours, sweep.attention_dropout)
-        wanted = [
-            ours.random_seed + n for n in range(seeds or (1 if experiment.kind == "text_to_text" else paper.SEEDS))
-        ]
-        tests = test_sets(experiment)
+    def procedure_for(experiment: Experiment, sweep: Sweep) -> Procedure:
+        if experiment.shots is not None:
+            return trials.prompting(configuration, experiment)
+        return trials.fine_tuning(configuration, experiment, points.get(experiment.name, []), sweep.attention_dropout)
+
+    def cells(entrant: Entrant, entry: Entrant, experiment: Experiment, procedure: Procedure) -> Iterator[Cell]:
+        first_seed, tests = procedure.trials[0].prediction.random_seed, test_sets(experiment)
+        wanted = list(range(first_seed, first_seed + (1 if experiment.shots == 0 else seeds or procedure.usual_seeds)))
         if entrant.is_fine_tuned:  # What it saw before the sweep may leak too.
             tests = {name: test.model_copy(update={"leaked": None}) for name, test in tests.items()}
+        is_grid = procedure.points == paper.GRIDS.get(experiment.name)
+        searched = {"--grid": True} if is_grid else {"--search": procedure.points} if procedure.points else {}
         plan = Plan(
             training=experiment.name,
+            variant=experiment.variant,
             identity=entry.identity,
             training_digest=experiment.training_digest,
-            settings=recipe | ({"--grid": True} if points else {}),
+            settings=procedure.recorded | searched,
             trainer=recipes.TRAINER_REVISION,
-            recipe=recipes.folder_name(entry.identity, experiment.training_digest, recipe, points),
+            recipe=recipes.folder_name(
+                entry.identity, experiment.training_digest, procedure.recorded, procedure.points
+            ),
             seeds=wanted,
             tests=tests,
-            departures=_departures(experiment, configuration),
+            departures=procedure.departures,
         )
-        training_folder = entrant.folder(folder) / experiment.name
-        _warn_of_changes(plan, training_folder, f"{entrant.name} on {experiment.name}")
+        training_folder = entrant.folder(folder) / experiment.folder_name
+        _warn_of_changes(plan, training_folder, f"{entrant.name} on {experiment}")
         if not dry_run:
             _record(plan, training_folder)
         for seed in wanted:
@@ -199,13 +172,16 @@ def plan_cells(
                 experiment=experiment,
                 plan=plan,
                 folder=plan.cell(training_folder, seed),
-                settings=ours.model_copy(update={"random_seed": seed, "initial_checkpoint_path": entry.source}),
-                prediction=prediction,
-                grid=points,
+                seed=seed,
+                trials=[x.changed(random_seed=seed, initial_checkpoint_path=entry.source) for x in procedure.trials],
             )
 
+    procedures = {x: procedure_for(x, Sweep.read(folder / "sweep.json") or _NEW_SWEEP) for x in experiments}
+    has_alpha = any(name.endswith("SAMPLING_ALPHA") and x is not None for name, x in configuration.macros.items())
+    if has_alpha and all(len(experiment.trained_on) == 1 for experiment in experiments):
+        raise UserError("SAMPLING_ALPHA would have no effect here. It is used only with --joint, or for a mixture.")
     with writing(folder), contextlib.nullcontext() if dry_run else filelock.FileLock(folder / ".lock"):
-        sweep = Sweep.read(folder / "sweep.json") or Sweep(attention_dropout="shared")
+        sweep = Sweep.read(folder / "sweep.json") or _NEW_SWEEP.model_copy(deep=True)
         # A model that has only moved keeps its first path in its runs, which could not resume under another.
         entries = [entrants.enter(sweep, entrant) for entrant in models]
         if not dry_run:
@@ -214,8 +190,8 @@ def plan_cells(
             cell
             for entrant, entry in zip(models, entries, strict=True)
             for experiment in experiments
-            if experiment.kind in entrant.kinds
-            for cell in cells(entrant, entry, experiment)
+            if experiment.suits(entrant)
+            for cell in cells(entrant, entry, experiment, procedures[experiment])
         ]
 
 

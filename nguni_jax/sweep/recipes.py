@@ -43,6 +43,10 @@ REFERENCE_VALUES: dict[str, Any] = {
     "SAMPLING_ALPHA": None,
     "LORA_RANK": None,
     "LORA_ALPHA": None,
+    "NEW_LANGUAGES": None,
+    "HOLD_OUT": None,
+    "MAX_TRAIN_EXAMPLES": None,
+    "SELECT_BY": None,
 }
 """A plan leaves out a setting that has this value. Never change one, even when the setting's default changes.
 
@@ -54,7 +58,7 @@ def deciding(settings: Settings) -> dict[str, Any]:
     """Gives the macros that decide a cell's predictions, besides its model, data and seed."""
     kind = registry.run_kind(settings, settings.mixture_or_task_name)
     macros = settings.deciding(WEIGHTS, LENGTH) | {"DTYPE": settings.dtype}
-    if settings.early_stopping_patience:
+    if settings.keeps_best:
         macros["EVAL_PERIOD"] = settings.eval_period
     if "targets" in settings.task_feature_lengths:
         macros |= {name.upper(): getattr(settings, name) for name in SearchSettings.model_fields}

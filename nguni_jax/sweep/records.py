@@ -28,6 +28,9 @@ FORMAT_VERSION = 2
 JOINT = "joint-"
 """Begins the name of a training set that joins a dataset's languages. No task's name has a hyphen."""
 
+PROMPTED = "prompted-"
+"""Comes before a task's name where a model is prompted on it, in place of being trained."""
+
 Scores = dict[str, float | None]
 
 
@@ -75,6 +78,14 @@ class Entrant(pydantic.BaseModel):
     vocabulary: str | None = None
     is_fine_tuned: bool = False
     """Whether it had seen labelled data before the sweep."""
+    only_translates: bool = False
+    run: str | None = None
+    """With `step`, for one of several checkpoints that entered together."""
+    step: int | None = None
+
+    @property
+    def can_be_prompted(self) -> bool:
+        return (self.config or {}).get("head") == "causal_lm"
 
     def folder(self, sweep: Path) -> Path:
         plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", self.name).strip("-.")[:60].lower()
@@ -106,6 +117,8 @@ class Plan(Stored):
     """What one model is to do on one training set."""
 
     training: str
+    variant: str = ""
+    """What sets its runs apart from others on that training set, such as `5-shot` or `100 examples`."""
     identity: str
     training_digest: str
     settings: dict[str, Any]
@@ -148,7 +161,7 @@ class TestResult(pydantic.BaseModel):
 
 
 class Attempt(Stored):
-    """One run of a cell. A cell has several after a collapse, or for a grid."""
+    """One run of a cell. A cell has several after a collapse, or for a search."""
 
     name: str
     macros: dict[str, Any]
@@ -158,7 +171,7 @@ class Attempt(Stored):
     """Whether its weights give one answer to the validation set, or without one to the training set."""
     diverged: bool = False
     validation: float | None = None
-    """Measured only where there is a choice to make."""
+    """By the training set's main metric."""
     tests: dict[str, TestResult] = {}
 
     def predictions(self, cell: Path, task: str) -> Path:

@@ -62,7 +62,9 @@ def _scored(test: TestResult, path: Path, plan: Plan, task: str) -> TestResult:
     leaked = set(test_set.leaked or ())
     leaks = None if test_set.leaked is None else Leaks([plan.training], [n in leaked for n in range(len(targets))])
     gold = Gold(task=task, split="test", digest=test.digest, unit=test_set.unit, targets=targets)
-    scored = gold.score(predictions, leaks).as_json() | {"scorer": _scorer(test_set)}
+    scored = gold.score(predictions, leaks, test.circumstances.get("prompting")).as_json() | {
+        "scorer": _scorer(test_set)
+    }
     new = TestResult.model_validate(test.model_dump() | scored)
 
     new.signatures |= {name: test.signatures[name] for name in test.scores if new.scores.get(name) is None}

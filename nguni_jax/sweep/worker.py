@@ -32,9 +32,9 @@ def show_plan(cells: Sequence[Cell]) -> None:
     rows = []
     for _, grouped in itertools.groupby(cells, lambda cell: cell.folder.parent):
         first, *_ = seeds = list(grouped)
-        runs = f"{len(seeds)} x {len(first.grid)}" if first.grid else str(len(seeds))
+        runs = f"{len(seeds)} x {len(first.trials)}" if len(first.trials) > 1 else str(len(seeds))
         counts = runs, str(len(first.plan.tests)), str(sum(cell.is_tested() for cell in seeds))
-        rows.append((first.entrant.name, first.experiment.name, *counts))
+        rows.append((first.entrant.name, str(first.experiment), *counts))
     console.show_table(("model", "trained on", "runs", "test sets", "finished"), rows, text_columns=2)
     for departure in dict.fromkeys(words for cell in cells for words in cell.plan.departures):
         console.say(f"Changed from the recipe: {departure}")

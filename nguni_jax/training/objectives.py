@@ -11,9 +11,12 @@ import numpy as np
 from jaxtyping import Array
 
 from nguni_jax.data.batches import Batch
-from nguni_jax.models.interfaces import Encoder, EncoderConfig, Generator, GeneratorConfig
+from nguni_jax.models.interfaces import Encoder, EncoderConfig, Generator, GeneratorConfig, LanguageModel
 from nguni_jax.models.layers.compute import Compute
 from nguni_jax.models.layers.dropout import Dropout
+from nguni_jax.models.layers.output_layer import summed_loss
+
+_CHUNKS_OF_PICKS = 8  # A row's picks come first, so its later chunks are mostly empty, and are passed over.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,3 +98,22 @@ class PickedTokens:
         return Work(
             tokens=tokens, flops=config.encoder_flops(tokens, batch["tokens"].shape[1], int(batch["weights"].sum()))
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class NextToken(PickedTokens):
+    """Cross-entropy on the token that follows each of a decoder's picks, or without picks each of its positions."""
+
+    def _summed(self, logits: Array, labels: Array, weights: Array) -> Array:
+        return _cross_entropy(logits, labels, weights, self.z_loss, self.smoothing)[0]
+
+    def loss(self, model: Any, batch: Mapping[str, Array], dropout: Dropout, compute: Compute) -> tuple[Array, Array]:
+        decoder: LanguageModel = model
+        hidden = decoder.hidden(
+            batch["tokens"], batch["positions"], batch["segments"], dropout=dropout, compute=compute
+        )
+        chunks, weights = 1, batch["weights"]
+        if "picks" in batch:
+            hidden, chunks = jnp.take_along_axis(hidden, batch["picks"][..., None], axis=1), _CHUNKS_OF_PICKS
+        total = summed_loss(self._summed, compute, chunks, hidden, decoder.output_kernel(), batch["labels"], weights)
+        return total, weights.sum(dtype=jnp.float32)

@@ -90,7 +90,7 @@ def score_task(model: TextModel, task: seqio.Task, source: SeqioSource, split: s
 
 
 def _tasks(model: Model, settings: InferenceSettings) -> tuple[TextModel, list[seqio.Task]]:
-    if not isinstance(model, TextModel):
+    if type(model) is not TextModel:
         raise UserError(f"SeqIO tasks are for models that generate text, and {model.name} is not one.")
     tasks = seqio.get_subtasks(finding.find_provider(settings, settings.mixture_or_task_name))
     for task in tasks:

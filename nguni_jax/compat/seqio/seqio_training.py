@@ -8,18 +8,15 @@ import numpy as np
 import seqio
 
 from nguni_jax.checkpoints.history import SEQIO_TITLE, RunRecord, TaskRecord
-from nguni_jax.checkpoints.merging import merged
-from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.compat.seqio import evaluating, finding
 from nguni_jax.compat.seqio.corpus_tasks import CorpusText
 from nguni_jax.compat.seqio.seqio_batches import SeqioBatches
-from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.data.batches import Batch
 from nguni_jax.data.unknown_tokens import UnknownShare
-from nguni_jax.inference.text_model import TextModel
 from nguni_jax.methods.method import Curriculum, Start, TrainingSet, Validation, Validator, validation_by_name
+from nguni_jax.methods.text_validation import model_in_training
 from nguni_jax.models.network import Weights
-from nguni_jax.platform import console, sharding
+from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
 from nguni_jax.platform.storage import fingerprint
 from nguni_jax.training.objectives import TextToText
@@ -159,21 +156,7 @@ class SeqioValidator(Validator):
         loss = {"loss": trainer.validation_loss(weights, self._validation_rows(task), settings.batch_size)}
         if not (split := settings.inference_eval_split) or task not in self._scored:
             return loss
-        stored = StoredModel(
-            name="The model",
-            config=self._start.config,
-            vocabulary=self._start.vocabulary,
-            generation=self._start.generation,
-            open_weights=lambda: merged(
-                ((name, sharding.to_host(x)) for name, x in weights.items()), trainer.network.lora
-            ),
-        )
-        model = TextModel(
-            stored,
-            PredictionSettings(
-                **settings.model_dump(include={"dtype", "num_beams", "length_penalty"}, exclude_unset=True)
-            ),
-        )
+        model = model_in_training(self._start, trainer, weights)
 
         def score() -> dict[str, float]:
             scored = evaluating.score_task(

@@ -115,13 +115,22 @@ def _passages(documents: Iterable[str]) -> Iterator[str]:
         yield document[start:]
 
 
-def _build(name: str, source: TextSource, vocabulary: Vocabulary, folder: Path) -> None:
+def split_documents(name: str, source: TextSource) -> Iterator[tuple[list[str], list[str]]]:
+    """Yields a source's passages a chunk at a time: those to train on, and those held out."""
     documents = _passages(source.documents())
     head = list(itertools.islice(documents, _SMALL_CORPUS_DOCUMENTS))
     if not head:
         raise UserError(f"The corpus for {name} ({source.title}) holds no text.")
     one_in = 10 if len(head) < _SMALL_CORPUS_DOCUMENTS else 100
+    for chunk in in_chunks(itertools.chain(head, documents)):
+        # Its own text decides a document's split, so neither order nor duplicates can leak it into training.
+        parts: tuple[list[str], list[str]] = ([], [])
+        for document in chunk:
+            parts[zlib.crc32(document.encode()) % one_in == 0].append(document)
+        yield parts
 
+
+def _build(name: str, source: TextSource, vocabulary: Vocabulary, folder: Path) -> None:
     console.say(f"Preparing {name} from {source.title}")
     tokens = 0
     with (
@@ -129,11 +138,7 @@ def _build(name: str, source: TextSource, vocabulary: Vocabulary, folder: Path) 
         (folder / "validation").open("wb") as validation,
         console.progress() as update,
     ):
-        for chunk in in_chunks(itertools.chain(head, documents)):
-            # Its own text decides a document's split, so neither order nor duplicates can leak it into training.
-            parts: tuple[list[str], list[str]] = ([], [])
-            for document in chunk:
-                parts[zlib.crc32(document.encode()) % one_in == 0].append(document)
+        for parts in split_documents(name, source):
             for file, part in zip((train, validation), parts, strict=True):
                 ids = vocabulary.encode_joined(part)
                 file.write(ids.data)

@@ -11,7 +11,7 @@ from nguni_jax.data.corpus.overlap import TestSets, WithoutOverlap
 from nguni_jax.data.corpus.sources import LocalText, TextSource
 from nguni_jax.data.files.downloads import DownloadError
 from nguni_jax.data.files.file import find_files
-from nguni_jax.data.vocabularies import Vocabulary
+from nguni_jax.data.vocabularies import DocumentVocabulary, PieceVocabulary, Vocabulary
 from nguni_jax.platform.errors import UserError
 
 DEFAULT_SOURCE = "default"
@@ -22,7 +22,7 @@ class Corpus:
     """Declares a mixture with one task for each language."""
 
     name: str
-    objective: Literal["span_corruption", "masked_lm"] = "span_corruption"
+    objective: Literal["span_corruption", "masked_lm", "causal_lm"] = "span_corruption"
     tokenizer: str | None = None
     """A hub model whose tokenizer applies where no model is given, as in SeqIO and the audit. None stands for bytes."""
     vocabulary_size: int = 0
@@ -80,6 +80,8 @@ class Corpus:
             raise UserError("\n".join([str(error), advice, *steps])) from error
 
     def prepare_language(self, language: str, vocabulary: Vocabulary) -> TokenStreams:
+        if self.objective == "causal_lm" and isinstance(vocabulary, PieceVocabulary):
+            vocabulary = DocumentVocabulary(vocabulary.file, vocabulary.special)
         with self._downloading():
             return prepare(language, self.sources[language], vocabulary)
 

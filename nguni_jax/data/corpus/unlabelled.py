@@ -6,12 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from nguni_jax.data.batches import Batch, among_empty_rows
+from nguni_jax.data.corpus.continuation import Continuation
 from nguni_jax.data.corpus.masking import Masking
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.corpus.noise import NoiseScheme
 from nguni_jax.data.sampling import DrawsForRows, Windows, cut_into_windows, examples_drawn, sampling_shares
 from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.platform.errors import UserError
+
+Noise = NoiseScheme | Masking | Continuation
 
 
 class UnlabelledExamples:
@@ -21,7 +24,7 @@ class UnlabelledExamples:
         self,
         corpus: Corpus,
         vocabulary: Vocabulary,
-        noise: NoiseScheme | Masking,
+        noise: Noise,
         *,
         lengths: Mapping[str, int],
         batch_size: int,

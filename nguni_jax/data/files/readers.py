@@ -7,13 +7,11 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nguni_jax.data.files.delimited import Column, Record, locate, positions_of, table_records, table_rows
 from nguni_jax.data.files.file import File, find_files
 from nguni_jax.platform.errors import UserError, first_line
-
-Item = TypeVar("Item")
 
 _JSON_LINES = {".jsonl", ".ndjson", ".jl", ".json"}
 _TABLES = {".csv", ".tsv"}
@@ -152,7 +150,7 @@ def read_documents(file: File, column: str) -> Iterator[str]:
     return tidy_documents(file.lines())
 
 
-def in_chunks(
+def in_chunks[Item](
     items: Iterable[Item], size: Callable[[Any], int] = len, limit: int = _CHUNK_CHARACTERS
 ) -> Iterator[list[Item]]:
     """Lists whose sizes add up to `limit` or just over: by default, about a megabyte of documents."""

@@ -22,7 +22,7 @@ class BertConfig(EncoderConfig):
     has_pooler: Literal[True] | None = None
     """Whether it holds BERT's tanh layer, which is pretrained and which only a classifier reads."""
 
-    reads_start_token = True
+    reading = "enclosed"
     first_position: ClassVar[int] = 0
     classifies_through_pooler: ClassVar[bool] = True
 

@@ -74,7 +74,7 @@ class BertFormat(TransformersFormat):
     fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Further keys of config.json that are supported with only one value."""
 
-    def title(self, vocabulary: Vocabulary) -> str:
+    def title(self, config: BertConfig, vocabulary: Vocabulary) -> str:
         return self.family
 
     def import_model(self, theirs: TheirConfig, tensors: Tensors) -> tuple[BertConfig, Tensors]:

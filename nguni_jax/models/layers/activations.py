@@ -17,3 +17,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
+
+TRANSFORMERS_ACTIVATIONS = {"gelu_pytorch_tanh": "gelu", "gelu_new": "gelu", "gelu": "exact_gelu"}
+"""Our names for those that Transformers names otherwise."""
+
+
+def name_in_transformers(activation: str) -> str:
+    return next((theirs for theirs, ours in TRANSFORMERS_ACTIVATIONS.items() if ours == activation), activation)

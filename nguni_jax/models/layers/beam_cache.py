@@ -33,7 +33,7 @@ Cache = list[KeysAndValues]
 
 
 class Memory(NamedTuple):
-    """The inputs, as each layer of a decoder sees them."""
+    """The inputs, as each layer of a decoder sees them. A model with no encoder has them at the start of its cache."""
 
     layers: Cache
     is_token: Bool[Array, "batch length"]
@@ -42,18 +42,39 @@ class Memory(NamedTuple):
 class CacheSlot:
     """The place in one layer's cache that a step fills."""
 
-    def __init__(self, past: KeysAndValues, position: Array) -> None:
-        self.contents, self._position = past, position
+    def __init__(self, past: KeysAndValues, position: Array, prompt_length: int = 0) -> None:
+        self.contents, self._position, self._prompt_length = past, position, prompt_length
 
     def fill(self, keys: Float[Array, "batch beams heads depth"], values: Array) -> tuple[Array, Array]:
         """Stores the step's keys and values, and gives all that the layer now holds."""
-        start = self._position * keys.shape[1]
+        start = self._prompt_length + self._position * keys.shape[1]
         self.contents = jax.tree.map(
             lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, start, axis=2),
             self.contents,
             KeysAndValues.of(keys, values),
         )
         return self.contents.by_position()
+
+
+class EndSlot:
+    """The place after one layer's past, if it has one. A past of one row serves all rows."""
+
+    def __init__(self, past: KeysAndValues | None) -> None:
+        self._past = past
+
+    def fill(self, keys: Float[Array, "batch length heads depth"], values: Array) -> tuple[Array, Array]:
+        """Keeps the new keys and values as `contents`, and gives them after the past."""
+        self.contents = KeysAndValues.of(keys, values)
+        if self._past is None:
+            return keys, values
+        return jax.tree.map(
+            lambda old, new: jnp.concatenate([jnp.broadcast_to(old, (len(new), *old.shape[1:])), new], axis=2),
+            self._past,
+            self.contents,
+        ).by_position()
+
+
+Slot = CacheSlot | EndSlot
 
 
 def ancestors_bias(

@@ -14,9 +14,9 @@ HEAD_DEVIATION = 0.02
 class LabelHead(nnx.Module):
     """Projects hidden states onto the labels, after a tanh layer if it has one."""
 
-    def __init__(self, width: int, labels: int, rngs: nnx.Rngs, *, has_tanh_layer: bool) -> None:
+    def __init__(self, width: int, labels: int, rngs: nnx.Rngs, *, has_tanh_layer: bool, has_bias: bool = True) -> None:
         self.dense = Dense(width, width, rngs, deviation=HEAD_DEVIATION, has_bias=True) if has_tanh_layer else None
-        self.out = Dense(width, labels, rngs, deviation=HEAD_DEVIATION, has_bias=True)
+        self.out = Dense(width, labels, rngs, deviation=HEAD_DEVIATION, has_bias=has_bias)
 
     def __call__(
         self, x: Float[Array, "batch picks width"], dropout: Dropout, compute: Compute

@@ -22,6 +22,8 @@ class Mask:
     query_segments: Int[Any, "batch queries"] | None = None
     key_segments: Int[Any, "batch keys"] | None = None
     causal: bool = dataclasses.field(default=False, metadata={"static": True})
+    window: Int[Any, ""] | int | None = None
+    """Under a causal mask, how many keys a query sees, its own among them."""
 
     def same_segment(self) -> Bool[Array, "batch 1 queries keys"] | None:
         """Compares the segments of each query and key, if there are any."""
@@ -34,5 +36,8 @@ class Mask:
         if (same := self.same_segment()) is not None:
             scores += jnp.where(same, 0, MASKED)
         if self.causal:
-            scores += jnp.where(jnp.tri(scores.shape[-1], dtype=bool), 0, MASKED)
+            queries, keys = scores.shape[-2:]  # If there are fewer queries, they are the last.
+            distance = jnp.arange(keys - queries, keys)[:, None] - jnp.arange(keys)
+            is_near = True if self.window is None else distance < self.window
+            scores += jnp.where((distance >= 0) & is_near, 0, MASKED)
         return scores

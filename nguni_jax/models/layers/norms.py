@@ -36,13 +36,17 @@ normalise.defvjp(_normalise_forward, _normalise_backward)
 
 
 class RMSNorm(nnx.Module):
-    def __init__(self, width: int, epsilon: float) -> None:
-        self.scale = nnx.Param(jnp.ones(width))
-        self.epsilon = epsilon
+    def __init__(self, width: int, epsilon: float, *, stores_less_one: bool = False) -> None:
+        self.scale = nnx.Param(jnp.zeros(width) if stores_less_one else jnp.ones(width))
+        self.epsilon, self.stores_less_one = epsilon, stores_less_one
+
+    def in_float32(self, x: Float[Array, "*batch width"], compute: Compute) -> Float[Array, "*batch width"]:
+        scale = self.scale[...] + 1 if self.stores_less_one else self.scale[...]
+        return normalise(x.astype(jnp.float32), scale, self.epsilon, compute.dtype)
 
     def __call__(self, x: Float[Array, "*batch width"], compute: Compute) -> Float[Array, "*batch width"]:
         """Gives a result of the compute type, since only projections read it."""
-        return normalise(x, self.scale[...], self.epsilon, compute.dtype).astype(compute.dtype)
+        return self.in_float32(x, compute).astype(compute.dtype)
 
 
 class LayerNorm(nnx.Module):

@@ -1,7 +1,7 @@
 """Holds a model's layers as one module with stacked weights, and runs them in a loop."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from nguni_jax.models.layers.compute import KEPT, Compute
 from nguni_jax.models.layers.dropout import Dropout
 from nguni_jax.platform import sharding
 
-Layer = TypeVar("Layer", bound=nnx.Module)
-
 
 def _is_kept(primitive: Any, *_: Any, **parameters: Any) -> bool:
     # JAX gives no name to the softmax statistics that cuDNN's backward pass reads, so its whole result is saved.
@@ -21,12 +19,12 @@ def _is_kept(primitive: Any, *_: Any, **parameters: Any) -> bool:
     return is_cudnn or (primitive.name == "name" and parameters["name"] == KEPT)
 
 
-def stack_layers(make_layer: Callable[[nnx.Rngs], Layer], count: int, rngs: nnx.Rngs) -> Layer:
+def stack_layers[Layer](make_layer: Callable[[nnx.Rngs], Layer], count: int, rngs: nnx.Rngs) -> Layer:
     """One module whose every weight has a leading axis of `count` layers."""
     return jax.vmap(lambda key: make_layer(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))
 
 
-def scan_layers(
+def scan_layers[Layer](
     apply: Callable[[Layer, Array, Dropout], Array], layers: Layer, x: Array, dropout: Dropout, compute: Compute
 ) -> Array:
     """Passes `x` through stacked layers in one compiled loop."""
@@ -44,6 +42,6 @@ def scan_layers(
     return jax.lax.scan(body, x, (jnp.arange(count), layers), unroll=compute.unrolled)[0]
 
 
-def unstack_layers(layers: Layer) -> list[Layer]:
+def unstack_layers[Layer](layers: Layer) -> list[Layer]:
     """Gives each layer alone, since a scan inside a search's loop would copy out its weights for every token."""
     return [jax.tree.map(lambda x, n=n: x[n], layers) for n in range(len(jax.tree.leaves(layers)[0]))]

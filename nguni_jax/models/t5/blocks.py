@@ -1,7 +1,6 @@
 """T5's layers and stacks. The same code runs a whole sequence in training and one token in a search."""
 
 import functools
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
@@ -9,8 +8,7 @@ from jaxtyping import Array, Float
 
 from nguni_jax.models.interfaces import Hidden, Tokens
 from nguni_jax.models.layers.activations import ACTIVATIONS
-from nguni_jax.models.layers.attention import attend
-from nguni_jax.models.layers.beam_cache import CacheSlot, KeysAndValues
+from nguni_jax.models.layers.attention import View
 from nguni_jax.models.layers.compute import Compute, keep
 from nguni_jax.models.layers.dense import Dense
 from nguni_jax.models.layers.dropout import Dropout
@@ -20,16 +18,6 @@ from nguni_jax.models.layers.stacks import scan_layers, stack_layers
 from nguni_jax.models.t5.config import T5Config
 from nguni_jax.models.t5.position_bias import PositionBias
 from nguni_jax.platform import sharding
-
-
-class View(NamedTuple):
-    """What an attention block looks at."""
-
-    mask: Mask
-    bias: Array | None = None
-    memory: Hidden | KeysAndValues | None = None
-    """The encoder's output, or in a search its keys and values. Without it the block attends to its own input."""
-    slot: CacheSlot | None = None
 
 
 class Attention(nnx.Module):
@@ -54,14 +42,8 @@ class Attention(nnx.Module):
     def __call__(self, x: Hidden, view: View, dropout: Dropout, compute: Compute) -> Hidden:
         normed = keep(self.norm(x, compute))
         query = self._heads(self.query, normed, compute)
-        if isinstance(view.memory, KeysAndValues):
-            key, value = view.memory.by_position()
-        else:
-            key, value = self.keys_and_values(normed if view.memory is None else view.memory, compute)
-        if view.slot:
-            key, value = view.slot.fill(key, value)
-        attended = attend(query, key, value, bias=view.bias, mask=view.mask, dropout=dropout.at(0), compute=compute)
-        return x + dropout.at(1)(self.out(attended.reshape(*x.shape[:2], -1), compute))
+        attended = view.attend(query, normed, self.keys_and_values, dropout.at(0), compute)
+        return x + dropout.at(1)(self.out(attended, compute))
 
 
 class FeedForward(nnx.Module):

@@ -28,7 +28,7 @@ class T5Config(EncoderConfig, GeneratorConfig):
     norm_epsilon: float = 1e-6
     head: Head = "generation"
 
-    reads_start_token = False
+    reading = "ended"
 
     @property
     def possible_heads(self) -> Collection[Head]:

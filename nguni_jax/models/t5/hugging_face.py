@@ -121,9 +121,12 @@ class T5Format(TransformersFormat):
         special_tokens={"end": ("eos_token", "</s>"), "pad": ("pad_token", "<pad>"), "unknown": ("unk_token", "<unk>")},
         older_files=("spiece.model",),
         name_for_bytes="ByT5Tokenizer",
+        written_options=lambda spec: {
+            "extra_ids": sum(x["content"].startswith("<extra_id_") for x in spec["added_tokens"])
+        },
     )
 
-    def title(self, vocabulary: Vocabulary) -> str:
+    def title(self, config: T5Config, vocabulary: Vocabulary) -> str:
         return "ByT5" if isinstance(vocabulary, ByteVocabulary) else "T5"
 
     def import_model(self, theirs: TheirConfig, tensors: Tensors) -> tuple[T5Config, Tensors]:

@@ -7,15 +7,15 @@ from jaxtyping import Array, Float, Int
 
 from nguni_jax.data.batches import NO_TOKEN
 from nguni_jax.models.interfaces import Hidden, Tokens
-from nguni_jax.models.layers.beam_cache import Cache, CacheSlot, KeysAndValues, Memory, ancestors_bias
+from nguni_jax.models.layers.beam_cache import Cache, Memory, ancestors_bias
 from nguni_jax.models.layers.compute import Compute
+from nguni_jax.models.layers.cross_attending import encoded_memory, step_through
 from nguni_jax.models.layers.dense import Dense, look_up
 from nguni_jax.models.layers.dropout import Dropout
 from nguni_jax.models.layers.heads import LabelHead
-from nguni_jax.models.layers.masks import Mask
 from nguni_jax.models.layers.products import apply_kernel, contract
 from nguni_jax.models.layers.stacks import unstack_layers
-from nguni_jax.models.t5.blocks import Stack, View
+from nguni_jax.models.t5.blocks import Stack
 from nguni_jax.models.t5.config import T5Config
 
 
@@ -68,8 +68,7 @@ class T5Stepper:
     def prefill(self, inputs: Tokens) -> Memory:
         model, is_token = self._model, inputs != NO_TOKEN
         encoded = model.encoder(look_up(model.embedding, inputs), is_token, dropout=Dropout(), compute=self._compute)
-        blocks = filter(None, (layer.cross_attention for layer in self._layers))
-        return Memory([KeysAndValues.of(*block.keys_and_values(encoded, self._compute)) for block in blocks], is_token)
+        return encoded_memory(self._layers, encoded, is_token, self._compute)
 
     def step(
         self, tokens: Array, position: Array, ancestors: Array, cache: Cache, memory: Memory
@@ -77,13 +76,9 @@ class T5Stepper:
         decoder, length = self._model.decoder, ancestors.shape[2]
         by_offset = decoder.position_bias.by_offset(length)
         by_position = jax.lax.dynamic_slice_in_dim(by_offset, length - 1 - position, length, axis=1)
-        bias, memory_mask = ancestors_bias(ancestors, position, by_position), Mask(tokens >= 0, memory.is_token)
-
-        x, slots = look_up(self._model.embedding, tokens), [CacheSlot(past, position) for past in cache]
-        for layer, slot, inputs in zip(self._layers, slots, memory.layers, strict=True):
-            x = layer(x, View(Mask(), bias, slot=slot), View(memory_mask, memory=inputs), Dropout(), self._compute)
-        logits = apply_kernel(decoder.norm(x, self._compute), self._output_kernel, self._compute, to_float32=True)
-        return logits, [slot.contents for slot in slots]
+        x, bias = look_up(self._model.embedding, tokens), ancestors_bias(ancestors, position, by_position)
+        x, cache = step_through(self._layers, x, position, bias, cache, memory, self._compute)
+        return apply_kernel(decoder.norm(x, self._compute), self._output_kernel, self._compute, to_float32=True), cache
 
 
 class T5Labeller(nnx.Module):

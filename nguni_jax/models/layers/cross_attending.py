@@ -1,0 +1,39 @@
+"""Runs the decoder of any encoder-decoder in a search. Its layers attend to their own past and then to the inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from nguni_jax.models.layers.attention import View
+from nguni_jax.models.layers.beam_cache import Cache, CacheSlot, KeysAndValues, Memory
+from nguni_jax.models.layers.compute import Compute
+from nguni_jax.models.layers.dropout import Dropout
+from nguni_jax.models.layers.masks import Mask
+
+
+def encoded_memory(
+    layers: Sequence[Any], encoded: Array, is_token: Bool[Array, "batch length"], compute: Compute
+) -> Memory:
+    """Projects the encoder's output once for each layer's `cross_attention`."""
+    return Memory([KeysAndValues.of(*x.cross_attention.keys_and_values(encoded, compute)) for x in layers], is_token)
+
+
+def step_through(
+    layers: Sequence[Any],
+    x: Float[Array, "batch beams width"],
+    position: Array,
+    bias: Array,
+    cache: Cache,
+    memory: Memory,
+    compute: Compute,
+) -> tuple[Float[Array, "batch beams width"], Cache]:
+    """Passes one token of each beam through the layers, and adds it to the cache."""
+    slots, memory_mask = (
+        [CacheSlot(past, position) for past in cache],
+        Mask(jnp.ones(x.shape[:2], bool), memory.is_token),
+    )
+    for layer, slot, inputs in zip(layers, slots, memory.layers, strict=True):
+        x = layer(x, View(Mask(), bias, slot=slot), View(memory_mask, memory=inputs), Dropout(), compute)
+    return x, [slot.contents for slot in slots]

@@ -2,7 +2,7 @@
 
     python -m benchmarks [WORKLOAD...]
 
-A CPU gets ByT5-small and XLM-R-base, and an accelerator the large models. Each side runs alone, in its own process.
+A CPU gets ByT5-small, XLM-R-base and SmolLM2-135M, and an accelerator larger models. Each side runs in its own process.
 All of it takes hours on two cores, and 17 GB of memory. docs/speed.md describes the workloads.
 """
 
@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from benchmarks import host, inputs, job, search, steps
+from benchmarks import generation, host, inputs, job, prompting, search, steps
 from benchmarks.measuring import (
     Machine,
     Measurement,
@@ -34,6 +34,9 @@ _RACES = {
     **dict.fromkeys(steps.PAIRS, (steps, "byt5", 2, 3)),
     "lora": (steps, "byt5", 2, 2),
     "search": (search, "byt5", 3, 5),
+    "lm": (steps, "lm", 2, 2),
+    "generation": (generation, "lm", 3, 3),
+    "prompting": (prompting, "lm", 5, 5),
 }
 _COMPILED_TARGETS_ON_H100 = {"denoising": "1.3x", "mlm": "1.5x"}
 _ACCURACY_MARGIN = 10  # The seeds differ.
@@ -46,12 +49,14 @@ def _optional(value: float | None, form: str) -> str:
 
 def _check(workload: str, ours: Any, theirs: Any, dtype: str) -> str:
     """What shows that a side did the same work as ours. Without that, its time means nothing."""
-    if workload == "search":
+    if workload in ("search", "generation"):
         same = sum(map(list.__eq__, ours, theirs))
         # Random weights leave many near ties, which rounding to bfloat16 decides.
         agrees, words = dtype != "float32" or same >= 0.75 * len(ours), f"{same} of {len(ours)} outputs as ours"
     elif workload == "job":
         agrees, words = ours > theirs - _ACCURACY_MARGIN, f"accuracy {theirs:.1f}"
+    elif workload == "prompting":
+        agrees, words = abs(theirs / ours - 1) < (1e-4 if dtype == "float32" else 1e-2), f"log-likelihood {theirs:.1f}"
     else:
         agrees, words = abs(theirs / ours - 1) < 1e-4, f"loss {theirs:.4f}"
     if not agrees:
@@ -61,7 +66,7 @@ def _check(workload: str, ours: Any, theirs: Any, dtype: str) -> str:
 
 def _model(workload: str, options: argparse.Namespace, machine: Machine, kept: Path) -> Path:
     family = _RACES[workload][1]
-    usual = {"byt5": "small", "xlmr": "base"}[family] if machine.is_cpu else "large"
+    usual = {"byt5": "small", "xlmr": "base", "lm": "small"}[family] if machine.is_cpu else "large"
     return kept / f"{family}-{'tiny' if options.rehearse else usual}"
 
 
@@ -107,11 +112,13 @@ def _race(options: argparse.Namespace, machine: Machine, folder: Path, compiling
         )
 
     show("nguni-jax", ours)
-    peer = "PEFT" if workload == "lora" else "Transformers"
+    peer = {"lora": "PEFT", "prompting": "lm-evaluation-harness"}.get(workload, "Transformers")
+    if workload == "prompting" and not importlib.util.find_spec("lm_eval"):
+        return print_row(workload, peer, "not installed")
     if "eager" in options.peers:
         target = "1x" if machine.is_cpu and machine.dtype == "bfloat16" else f"{targets[not machine.is_cpu]}x"
         show(peer, alone(module.peer, options, folder, False), target)
-    if "compiled" in options.peers:
+    if "compiled" in options.peers and workload != "prompting":
         target = "" if machine.is_cpu else _COMPILED_TARGETS_ON_H100.get(workload, "")
         show(f"{peer}, compiled", alone(module.peer, options, folder, True), target)
     if workload == "search" and "ctranslate2" in options.peers:

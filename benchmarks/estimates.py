@@ -13,23 +13,38 @@ from pathlib import Path
 
 from benchmarks import inputs, steps
 from benchmarks.measuring import print_header, print_row
-from nguni_jax.plan.targets import Target, find_target
+from nguni_jax.plan.targets import find_target
 from nguni_jax.platform.errors import UserError
 
-_COLUMNS = "Workload", "Microbatches x rows", "Attention", "GB", "Collectives, GB", "Best ms a step", "Best examples/s"
+_COLUMNS = (
+    "Workload",
+    "Target",
+    "Microbatches x rows",
+    "Attention",
+    "GB",
+    "Collectives, GB",
+    "Best ms a step",
+    "Best examples/s",
+)
+# Larger decoders at 1,024 tokens: the size, the changes to nguni_lm.gin, and the machine that each is meant for.
+_LARGE = {"lm-lora-4b": ("4b", {"lora_rank": 16}, "24GB"), "lm-8b": ("8b", {}, "8xH100")}
+_WORKLOADS = [*steps.FAMILIES, *_LARGE]
 
 
-def _estimate(workload: str, target: Target, folder: Path) -> None:
+def _estimate(workload: str, named_target: str | None, folder: Path) -> None:
     from nguni_jax.jobs.job import plan_job
     from nguni_jax.plan import costs
 
+    size, changes, usual_target = _LARGE.get(workload, ("large", {}, "H100"))
+    kind, target = workload.partition("-")[0], find_target(named_target or usual_target)
     costs.require_real_compiler(target)
-    model = inputs.random_model(f"{steps.FAMILIES[workload]}-large")
-    job = plan_job(steps.recipe(workload, model.name, folder), folder, model)
+    model = inputs.random_model(f"{steps.FAMILIES[kind]}-{size}")
+    job = plan_job(steps.recipe(kind, model.name, folder).model_copy(update=changes), folder, model)
     step = costs.compile_step(job, target)
     trainer, kernel = step.trainer, step.trainer.compute.attention_kernel
     print_row(
         workload,
+        f"{target.count} x {target.name}",
         f"{trainer.microbatches} x {trainer.rows_per_device(step.rows)}",
         kernel.name if kernel else "plain",
         f"{step.device_bytes / 1e9:.1f}",
@@ -43,19 +58,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         "python -m benchmarks.estimates", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(steps.FAMILIES)}")
-    parser.add_argument("--target", default="H100", help="NVIDIA GPUs, named as for `t5x plan`; default: H100")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(_WORKLOADS)}")
+    parser.add_argument("--target", help="NVIDIA GPUs, named as for `t5x plan`; default: the workload's own")
     options = parser.parse_args()
-    if unknown := set(options.workloads).difference(steps.FAMILIES):
+    if unknown := set(options.workloads).difference(_WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
     os.environ["JAX_PLATFORMS"] = "cpu"
     try:
-        target = find_target(options.target)
-        print(f"Estimates for {target.count} x {target.name}, from the compiled steps.")
+        print("These are estimates, from the compiled steps.")
         print_header(*_COLUMNS)
-        for workload in options.workloads or steps.FAMILIES:
+        for workload in options.workloads or _WORKLOADS:
             with tempfile.TemporaryDirectory() as folder:
-                _estimate(workload, target, Path(folder))
+                _estimate(workload, options.target, Path(folder))
     except UserError as error:
         raise SystemExit(f"error: {error}") from error
 

@@ -4,7 +4,8 @@
 #
 #   benchmarks/gpu.sh [PART...]
 #
-# The parts, most telling first, are adaptation, checks, memory, curves, finetuning and job. Each is meant to take
+# The parts, most telling first, are adaptation, checks, memory, curves, finetuning, decoders
+# and job. Each is meant to take
 # under ten minutes on an H100 with 16 cores, and with none named all run. Those that time nothing (checks, memory and
 # curves) may share the card with each other. REHEARSE=1 runs a part on any device, with tiny models.
 set -euo pipefail
@@ -45,7 +46,7 @@ adaptation() {
 }
 
 checks() {
-  python3 -m pytest -q --numprocesses "$(($(nproc) / 2))" tests/test_{attention,step,conformance,transformers_parity,decoding}.py
+  python3 -m pytest -q --numprocesses "$(($(nproc) / 2))" tests/test_{attention,step,conformance,transformers_parity,decoding,decoders,prompting}.py
 }
 
 # The large models adapt in 24 GB at the paper's batch, and fine-tune in 16 GB.
@@ -80,11 +81,15 @@ finetuning() {
   speed t2x headlines translation search --peers eager
 }
 
+decoders() {
+  speed lm generation prompting --peers eager
+}
+
 job() {
   speed job --peers eager
 }
 
-parts=(adaptation checks memory curves finetuning job)
+parts=(adaptation checks memory curves finetuning decoders job)
 for part in "$@"; do
   [[ " ${parts[*]} " == *" $part "* ]] || { echo "There is no part $part. The parts are: ${parts[*]}." >&2; exit 2; }
 done

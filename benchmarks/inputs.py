@@ -20,6 +20,49 @@ _TINY_BYT5 = {
 }
 _XLMR_SIZES = {"tiny": (32, 2, 1), "base": (768, 12, 12), "large": (1024, 16, 24)}
 _XLMR_VOCABULARY = 250_002
+# SmolLM2-135M, and Qwen3 at 0.6B, 4B and 8B.
+_DECODER_FIELDS = (
+    "family",
+    "vocab_size",
+    "emb_dim",
+    "mlp_dim",
+    "num_layers",
+    "num_heads",
+    "num_key_heads",
+    "head_dim",
+    "is_tied",
+)
+_DECODER_SIZES = {
+    "tiny": ("llama", 512, 32, 48, 1, 2, 1, 8, True),
+    "small": ("llama", 49_152, 576, 1536, 30, 9, 3, 64, True),
+    "large": ("qwen3", 151_936, 1024, 3072, 28, 16, 8, 128, True),
+    "4b": ("qwen3", 151_936, 2560, 9728, 36, 32, 8, 128, True),
+    "8b": ("qwen3", 151_936, 4096, 12_288, 36, 32, 8, 128, False),
+}
+TOPICS = ("science/technology", "travel", "politics", "sports", "health", "entertainment", "geography")
+
+
+def _decoder(size: str) -> tuple:
+    """Its pieces are bytes, syllables and the words of TOPICS, as many for a word as SmolLM2 has, and then filler."""
+    import tokenizers
+
+    from nguni_jax.models.llama.config import LlamaConfig
+    from nguni_jax.models.llama.hugging_face import LlamaFormat
+    from nguni_jax.models.llama.rotary import Rope
+
+    shape = dict(zip(_DECODER_FIELDS, _DECODER_SIZES[size], strict=True))
+    config, byte_level = (
+        LlamaConfig(**shape, max_positions=8192, rope=Rope(rope_theta=1e5)),
+        tokenizers.pre_tokenizers.ByteLevel,
+    )
+    words = ["technology", *(f"Ġ{topic.partition('/')[0]}" for topic in TOPICS)]
+    pieces = ["</s>", *sorted(byte_level.alphabet()), *_SYLLABLES, *words]
+    pieces += [f"#{n}" for n in range(config.vocab_size - len(pieces))]
+    ids = {piece: number for number, piece in enumerate(pieces)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, list(map(tuple, _SYLLABLES)), ignore_merges=True))
+    tokenizer.pre_tokenizer, tokenizer.decoder = byte_level(add_prefix_space=False), tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens(["</s>"])
+    return config, LlamaFormat.tokenizer.vocabulary(tokenizer.to_str(), size)
 
 
 def _xlmr(size: str) -> tuple:
@@ -41,7 +84,7 @@ def _xlmr(size: str) -> tuple:
 
 
 def random_model(name: str) -> Any:
-    """Gives `byt5-small`, `xlmr-large` and so on as a StoredModel, whose weights are drawn only when they are read."""
+    """Gives `byt5-small`, `lm-4b` and so on as a StoredModel, whose weights are drawn only when they are read."""
     import jax
 
     from nguni_jax.checkpoints.stored import StoredModel
@@ -51,8 +94,8 @@ def random_model(name: str) -> Any:
     from nguni_jax.models.t5.config import T5Config
 
     family, size = name.split("-")
-    if family == "xlmr":
-        config, vocabulary = _xlmr(size)
+    if family != "byt5":
+        config, vocabulary = {"xlmr": _xlmr, "lm": _decoder}[family](size)
     else:
         shape = _TINY_BYT5 if size == "tiny" else read_gin([f"byt5/{size}.gin"]).architecture
         config, vocabulary = T5Config(**shape), ByteVocabulary()

@@ -76,6 +76,12 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def when_warm(work: Callable[[], Any], compiles: bool) -> Measurement:
+    """Times the second of two calls."""
+    first, (seconds, result) = timed(work)[0], timed(work)
+    return Measurement(seconds, peak_gb(), max(0, first - seconds) if compiles else None, result)
+
+
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls it in a process of its own, which has the whole device and frees it afterwards."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

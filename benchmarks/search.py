@@ -2,13 +2,12 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import inputs
-from benchmarks.measuring import Measurement, peak_gb, timed, torch_device
+from benchmarks.measuring import Measurement, torch_device, when_warm
 
 _OUTPUT_TOKENS = 64
 
@@ -17,16 +16,11 @@ def _texts(options: Namespace) -> list[str]:
     return inputs.texts(np.full(8 if options.is_cpu else 32, 511))
 
 
-def _when_warm(search: Callable[[], list], compiles: bool) -> Measurement:
-    first, (seconds, outputs) = timed(search)[0], timed(search)
-    return Measurement(seconds, peak_gb(), max(0, first - seconds) if compiles else None, outputs)
-
-
 def ours(options: Namespace, folder: Path) -> Measurement:
     from nguni_jax import api
 
     model = api.load_model(options.model, options.dtype, max_length=_OUTPUT_TOKENS + 1)
-    return _when_warm(lambda: model.generate(_texts(options)), compiles=True)
+    return when_warm(lambda: model.generate(_texts(options)), compiles=True)
 
 
 def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
@@ -38,7 +32,7 @@ def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
     if compiled:
         model.forward, model.encoder.forward = (torch.compile(x.forward, dynamic=True) for x in (model, model.encoder))
     features = transformers.ByT5Tokenizer()(_texts(options), return_tensors="pt").to(device)
-    return _when_warm(
+    return when_warm(
         lambda: model.generate(**features, num_beams=4, max_length=_OUTPUT_TOKENS + 1)[:, 1:].tolist(), compiled
     )
 
@@ -57,4 +51,4 @@ def ctranslate2(options: Namespace, folder: Path) -> Measurement:
         results = translator.translate_batch(tokens, beam_size=4, max_decoding_length=_OUTPUT_TOKENS)
         return [tokenizer.convert_tokens_to_ids(x.hypotheses[0]) for x in results]
 
-    return _when_warm(search, compiles=False)._replace(peak_gb=None)  # The conversion took more than the search.
+    return when_warm(search, compiles=False)._replace(peak_gb=None)  # The conversion took more than the search.

@@ -6,6 +6,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks import inputs
 from benchmarks.measuring import Measurement, peak_gb, timed, torch_device, torch_update
 
@@ -18,7 +20,7 @@ PAIRS = {
 }
 _LORA = {"LORA_RANK": 16, "OPTIMIZER": "adamw", "BATCH_SIZE": 16}
 
-FAMILIES = {"denoising": "byt5", "mlm": "xlmr", "tagging": "xlmr", **dict.fromkeys(PAIRS, "byt5")}
+FAMILIES = {"denoising": "byt5", "mlm": "xlmr", "tagging": "xlmr", "lm": "lm", **dict.fromkeys(PAIRS, "byt5")}
 
 
 def recipe(workload: str, model: str, folder: Path) -> Any:
@@ -50,8 +52,14 @@ def _job(options: Namespace, folder: Path) -> Any:
 
     from nguni_jax.jobs.job import plan_job
 
-    on_cpu = {"denoising": {"batch_size": 2, "optimizer": "adafactor"}, "mlm": {"batch_size": 4}}
-    changes = (on_cpu if options.is_cpu else {"denoising": {"batch_size": 64}}).get(options.workload, {})
+    on_cpu = {
+        "denoising": {"batch_size": 2, "optimizer": "adafactor"},
+        "mlm": {"batch_size": 4},
+        "lm": {"batch_size": 1},
+    }
+    changes = (on_cpu if options.is_cpu else {"denoising": {"batch_size": 64}, "lm": {"batch_size": 32}}).get(
+        options.workload, {}
+    )
     settings = recipe(options.workload, options.model, folder).model_copy(update=changes | {"dtype": options.dtype})
     return plan_job(settings, folder)
 
@@ -92,6 +100,9 @@ def _examples(batch: dict) -> list[tuple[list[int], list[int]]]:
         if "picks" in row:
             labels = dict(zip(row["picks"].tolist(), row["labels"].tolist(), strict=True))
             found.append((row["tokens"].tolist(), [labels.get(n, -100) for n in range(len(row["tokens"]))]))
+            continue
+        if "tokens" in row:
+            found.append((row["tokens"].tolist(), np.where(row["weights"], row["labels"], -100).tolist()))
             continue
         sides = [
             (row[f"{x}_tokens"], row.get(f"{x[:7]}_segment_ids", row[f"{x}_tokens"] > 0))
@@ -151,7 +162,9 @@ def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
     import transformers
 
     device, (optimizer, sample, *steps) = torch_device(), json.loads((folder / "steps.json").read_text())
-    kind = transformers.AutoModelForMaskedLM if options.workload == "mlm" else transformers.AutoModelForSeq2SeqLM
+    kind = getattr(
+        transformers, "AutoModelFor" + {"mlm": "MaskedLM", "lm": "CausalLM"}.get(options.workload, "Seq2SeqLM")
+    )
     model = kind.from_pretrained(options.model, use_cache=False, attn_implementation="sdpa").to(device)
     if options.workload == "lora":
         import peft
@@ -170,6 +183,14 @@ def peer(options: Namespace, folder: Path, compiled: bool) -> Measurement:
             )
             features = {"input_ids": ids.clamp(min=0), "labels": labels}
             features |= {"attention_mask": ids >= 0} if ids.min() < 0 else {}
+            if (
+                options.workload == "lm"
+            ):  # Its positions keep the documents apart. Each begins after a token with no label.
+                places = torch.arange(ids.shape[1])
+                features |= {
+                    "shift_labels": labels,
+                    "position_ids": places - (places * (labels < 0).roll(1, 1)).cummax(1)[0],
+                }
             with torch.autocast(device, torch.bfloat16, enabled=model.training and options.dtype == "bfloat16"):
                 loss = network(**{name: x.to(device) for name, x in features.items()}).loss
             yield loss * int((labels >= 0).sum()) / total

@@ -1,24 +1,93 @@
-"""The Python interface: load a model, predict and score. Bad input raises `UserError`."""
+"""The Python interface: train, evaluate and export, and load a model to predict with. Bad input raises `UserError`."""
 
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pydantic
 
 from nguni_jax.config import registry
-from nguni_jax.config.gin_files import read_gin
+from nguni_jax.config.gin_files import Configuration, read_gin
 from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.config.settings import MAX_LENGTH
 from nguni_jax.data.task import Example, Task
-from nguni_jax.metrics import scoring
+from nguni_jax.metrics import error_analysis, scoring
 from nguni_jax.metrics.predictions import check_predictions
+from nguni_jax.platform import gpu_memory
 from nguni_jax.platform.errors import UserError
 
 if TYPE_CHECKING:
     from nguni_jax.inference.trained_model import Model
 
-__all__ = ["UserError", "load_examples", "load_model", "score"]
+__all__ = ["UserError", "evaluate", "export", "load_examples", "load_model", "score", "train"]
+
+GinFiles = str | PathLike | Sequence[str | PathLike]
+
+
+def _plain(value: Any) -> Any:
+    """Turns the paths in a value into the strings that gin and the flags would hold."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, PathLike) else value
+
+
+def _listed(value: GinFiles) -> list[str]:
+    return _plain([value] if isinstance(value, str | PathLike) else value)
+
+
+def _configuration(gin_file: GinFiles, settings: dict[str, Any]) -> Configuration:
+    names = (name.upper() if name.isidentifier() else name for name in settings)
+    bindings = [f"{name} = {_plain(value)!r}" for name, value in zip(names, settings.values(), strict=True)]
+    return read_gin(_listed(gin_file), bindings)
+
+
+def train(gin_file: GinFiles = (), **settings: Any) -> dict[str, Any]:
+    """Does what `t5x train` does, and resumes likewise. Each keyword is a macro, such as `model_dir="runs/a"`.
+
+    It returns the `model_dir`, the `step` of the run's result, whether it is `finished`, and its `validation` scores.
+    """
+    checked = _configuration(gin_file, settings).settings()
+    gpu_memory.claim(is_shared=bool(checked.device_memory_gb))
+
+    from nguni_jax.checkpoints.loading import open_model
+    from nguni_jax.jobs import loop
+    from nguni_jax.platform import gpu_check
+
+    gpu_check.require_no_idle_gpu()
+    loop.train(checked)
+    model = open_model(checked.model_dir)
+    run = model.history[-1]
+    validation = run.task.validation if run.task else {name: x.validation_loss for name, x in run.texts.items()}
+    return {"model_dir": checked.model_dir, "step": model.step, "finished": run.is_finished, "validation": validation}
+
+
+def evaluate(gin_file: GinFiles = (), **settings: Any) -> dict[str, dict[str, Any]]:
+    """Does what `t5x eval` does, with macros as keywords, and returns each task's scores and signatures."""
+    from nguni_jax.actions.score_model import plan_evaluation
+
+    return plan_evaluation(_configuration(gin_file, settings).inference_settings())()
+
+
+def export(model: str | PathLike, out_dir: str | PathLike, **options: Any) -> Path:
+    """Does what `t5x export` does, with its flags as keywords, and returns the folder that it wrote."""
+    from nguni_jax.actions.export_model import ExportOptions, export_model
+
+    options |= {name: _listed(options[name]) for name in ("results", "trim_vocabulary") if name in options}
+    if unknown := options.keys() - (known := ExportOptions.__annotations__.keys()):
+        raise UserError(f"export has no option {min(unknown)}. It has {', '.join(known)}.")
+    try:
+        checked = pydantic.TypeAdapter(ExportOptions).validate_python(_plain(options))
+    except pydantic.ValidationError as error:
+        raise _refusal(error) from error
+    return export_model(str(model), str(out_dir), checked)
+
+
+def _refusal(error: pydantic.ValidationError) -> UserError:
+    fault = error.errors()[0]
+    return UserError(f"{str(fault['loc'][0]).removeprefix('decode_')} cannot take {fault['input']!r}. {fault['msg']}.")
 
 
 def load_model(
@@ -35,7 +104,7 @@ def load_model(
     target_language: str | None = None,
     max_unknown_share: float | None = None,
 ) -> "Model":
-    """From a run folder, a checkpoint, or a Hugging Face folder or id. The options are those of `t5x predict`."""
+    """Opens a run, a checkpoint, or a Hugging Face folder or id. The options are those of `t5x predict`."""
     from nguni_jax.checkpoints.loading import open_model
     from nguni_jax.inference import model_kinds
 
@@ -51,9 +120,7 @@ def load_model(
     try:
         settings = PredictionSettings(**{key: value for key, value in options.items() if value is not None})
     except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-        option = str(fault["loc"][0]).removeprefix("decode_")
-        raise UserError(f"{option} cannot take {fault['input']!r}. {fault['msg']}.") from error
+        raise _refusal(error) from error
     stored = open_model(str(name))
     if max_length and stored.config.head == "causal_lm":
         raise UserError(f"{stored.name} is a decoder, whose max_length would count its input. Give max_new_tokens.")
@@ -65,7 +132,7 @@ def _task(name: str, gin_file: str | None) -> Task:
 
 
 def load_examples(task: str, split: str = "test", *, gin_file: str | None = None) -> list[Example]:
-    """Each has `inputs` (its words, or one text) and `targets` (tags, one label, or references)."""
+    """Reads a split's examples, each with `inputs` (words, or one text) and `targets` (tags, a label, references)."""
     found = _task(task, gin_file)
     found.fetch_on_first_use(split)
     return list(found.examples(split))
@@ -78,10 +145,13 @@ def score(
     *,
     gin_file: str | None = None,
     lenient: bool = False,
+    errors: bool = False,
 ) -> dict[str, Any]:
-    """What `t5x score --details` prints, for one prediction for each example in order."""
+    """Gives what `t5x score --details` prints, for one prediction for each example in order."""
     found = _task(task, gin_file)
     examples = found.examples_to_score(split)
-    return scoring.score(
-        found, split, examples, check_predictions(found, examples, predictions, lenient=lenient)
-    ).as_json()
+    checked = check_predictions(found, examples, predictions, lenient=lenient)
+    if errors and found.kind == "text_to_text":
+        raise UserError("errors is for tags and labels.")
+    analysis = {"errors": error_analysis.analyse(found, split, examples, checked).as_json()} if errors else {}
+    return scoring.score(found, split, examples, checked).as_json() | analysis

@@ -1,6 +1,5 @@
 import functools
 import gc
-import importlib.metadata
 import json
 import os
 import shlex
@@ -35,8 +34,6 @@ def pytest_configure(config):
     """Cuts the time to compile to a third, since tiny models never earn it back. The slow tests' real models do."""
     if "not slow" in config.option.markexpr:
         flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-        if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it has dropped.
-            flags += " --xla_cpu_use_fusion_emitters=false"
         os.environ.setdefault("XLA_FLAGS", flags)
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -147,6 +144,11 @@ def rambler(tmp_path_factory):
 @pytest.fixture(scope="session")
 def random_xlmr(tiny_model) -> Path:
     return tiny_model("xlmr")
+
+
+@pytest.fixture(scope="session")
+def random_llama(tiny_model) -> Path:
+    return tiny_model("llama")
 
 
 @pytest.fixture(scope="session")

@@ -40,13 +40,13 @@ def test_import_then_export_is_bit_exact(tied, t5x, tmp_path):
     assert json.loads(Path("out/config.json").read_text())["tie_word_embeddings"] is tied
 
 
-@pytest.mark.parametrize("form", ["bin", "old bin", "sharded bin", "bfloat16", "saved by version 5", "sharded"])
+@pytest.mark.parametrize("form", ["bin", "sharded bin", "bfloat16", "saved by version 5", "sharded"])
 def test_other_ways_to_store_the_weights(form, t5x, random_byt5):
     tensors = tensors_in(random_byt5)
     Path("base").mkdir()
     shutil.copy(random_byt5 / "config.json", "base")
-    if form in ("bin", "old bin"):
-        torch.save(tensors, "base/pytorch_model.bin", _use_new_zipfile_serialization=form == "bin")
+    if form == "bin":
+        torch.save(tensors, "base/pytorch_model.bin")
     elif form == "sharded bin":
         huggingface_hub.save_torch_state_dict(tensors, "base", safe_serialization=False, max_shard_size="100KB")
     elif form == "bfloat16":
@@ -56,6 +56,13 @@ def test_other_ways_to_store_the_weights(form, t5x, random_byt5):
         support.torch_model(random_byt5).save_pretrained("base", max_shard_size="100KB" if form == "sharded" else "1GB")
     t5x("export base out")
     assert_same_tensors(tensors_in("out"), tensors)
+
+
+def test_a_pickle_that_pytorch_no_longer_reads_safely_is_named_as_such(t5x, random_byt5):
+    Path("base").mkdir()
+    shutil.copy(random_byt5 / "config.json", "base")
+    torch.save(tensors_in(random_byt5), "base/pytorch_model.bin", _use_new_zipfile_serialization=False)
+    assert "before PyTorch 1.6" in t5x("export base out", fails=True)
 
 
 def test_code_in_a_pickle_is_not_run(t5x, random_byt5):

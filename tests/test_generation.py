@@ -251,6 +251,7 @@ def test_adapt_fine_tune_evaluate_export_and_generate(task, tested, real_data, f
     if task.startswith("autshumato"):
         monkeypatch.setenv("NGUNI_DATA_DIR", "data")
     flags = f"--gin.MIXTURE_OR_TASK_NAME={task} --gin.INITIAL_CHECKPOINT_PATH={finished_run} --gin.MODEL_DIR=run"
+    flags += " --gin.TASK_FEATURE_LENGTHS=\"{'inputs': 96, 'targets': 64}\""
     t5x(f"train --gin_file=finetune.gin {flags} --gin.TRAIN_STEPS_RELATIVE=40 --gin.LEARNING_RATE=3e-3")
     assert support.losses("run")[-1] < support.losses("run")[0] - 0.3
     for name in tested:

@@ -1,7 +1,6 @@
 """A built wheel is whole, by either route, and works away from the checkout."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -43,12 +42,8 @@ def test_the_wheel(route, tmp_path):
         assert (tmp_path / "out/model.safetensors").exists()
 
 
-@pytest.mark.parametrize(("minor", "is_supported"), [(10, False), (11, True), (12, True), (13, True), (14, False)])
-def test_pip_and_make_accept_the_same_pythons(minor, is_supported):
-    assert (f"3.{minor}.1" in SpecifierSet(PROJECT["requires-python"])) == is_supported
-    check = re.search(r"\$\(PYTHON\) -c '(.*)'", (support.ROOT / "Makefile").read_text())[1]
-    pretence = f"import sys; sys.version_info = (3, {minor}, 1); {check}"
-    assert (subprocess.run([sys.executable, "-c", pretence], capture_output=True).returncode == 0) == is_supported
+def test_pip_accepts_the_python_that_make_uses():
+    assert f"{(support.ROOT / '.python-version').read_text().strip()}.0" in SpecifierSet(PROJECT["requires-python"])
 
 
 def test_the_extras_bring_one_major_version_of_cuda():

@@ -99,34 +99,77 @@ def test_the_mean_says_which_tasks_it_leaves_out(sweep, t5x, monkeypatch):
     assert "The first column leaves out topic" in page
 
 
-def test_the_page_in_a_browser(sweep, t5x, monkeypatch, without_java):
+@pytest.fixture
+def page(sweep, monkeypatch, without_java):
     monkeypatch.setenv("PATH", without_java)
     if not shutil.which("chromium"):
         pytest.skip("needs chromium")
     from playwright.sync_api import sync_playwright
 
-    sweep_support.rewrite_predictions(next(sweep.glob("models/byt5/last/*/seed-0")), "last", lambda _: ODD + "!")
-    t5x("report out --quote_own_tasks")
     with sync_playwright() as playwright:
         offline = ["--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        page, events = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline).new_page(), []
-        page.on("pageerror", lambda error: events.append(error))
-        page.on("request", lambda request: events.append(request.url))
-        page.goto(address := (sweep / "report/index.html").resolve().as_uri())
-        board = page.locator(".sortable").first
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline).new_page()
 
-        def column(number):
-            return board.locator(f"tbody td:nth-child({number})").all_inner_texts()
 
-        assert column(2) == sorted(column(2), key=lambda x: float(x.rstrip("†")), reverse=True)
-        best_first = column(1)
-        board.get_by_role("button", name="Mean").click()
-        assert column(1) == best_first[::-1]
-        board.get_by_role("button", name="Model").click()
-        assert column(1) == ["_other", ODD, "byt5", "xlmr"]
-        examples = [x.locator("dd").all_text_contents()[:3] for x in page.locator("dl.example").all()]
-        assert [ODD, ODD, ODD + "!"] in examples
-        assert (page.title(), page.locator("script").count(), events) == ("NGLUEni results", 1, [address])
+def test_the_page_in_a_browser(sweep, t5x, page, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    sweep_support.rewrite_predictions(next(sweep.glob("models/byt5/last/*/seed-0")), "last", lambda _: ODD + " wrong")
+    t5x("report out --quote_own_tasks")
+    events = []
+    page.on("pageerror", lambda error: events.append(error))
+    page.on("request", lambda request: events.append(request.url))
+    page.goto(address := (sweep / "report/index.html").resolve().as_uri())
+    board = page.locator(".sortable").first
+
+    def column(number):
+        return board.locator(f"tbody td:nth-child({number})").all_inner_texts()
+
+    assert column(2) == sorted(column(2), key=lambda x: float(x.rstrip("†")), reverse=True)
+    best_first = column(1)
+    board.get_by_role("button", name="Mean").click()
+    assert column(1) == best_first[::-1]
+    board.get_by_role("button", name="Model").click()
+    assert column(1) == ["_other", ODD, "byt5", "xlmr"]
+    examples = [x.locator("dd").all_text_contents()[:3] for x in page.locator("dl.example").all()]
+    assert [ODD, ODD, ODD + " wrong"] in examples
+    assert (page.title(), page.locator("script").count(), events) == ("NGLUEni results", 1, [address])
+    assert "wrong" in page.locator("dd .wrong").all_text_contents()
+    assert "Unseen in train" in page.locator("#errors td").all_text_contents()
+
+
+@pytest.fixture(params=["every kind of task", "the paper's columns"])
+def full_page(request, sweep, t5x, page, monkeypatch):
+    """Opens a report, with all of its details."""
+    monkeypatch.setenv("PATH", "")
+    if request.param == "the paper's columns":
+        sweep = Path(shutil.copytree(support.ROOT / "tests/stored/sweep_format_1", "old"))
+    t5x("report --quote_own_tasks", sweep)
+    page.goto((sweep / "report/index.html").resolve().as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")
+    return page
+
+
+def test_a4_loses_no_column(full_page):
+    shown = "[...document.querySelectorAll('td.number')].filter(x => x.checkVisibility())"
+    on_screen = full_page.evaluate(f"{shown}.map(x => x.textContent).sort()")
+    full_page.emulate_media(media="print")
+    full_page.set_viewport_size({"width": 680, "height": 1000})  # A4 less margins of 15 mm.
+    assert full_page.evaluate(f"{shown}.map(x => x.textContent).sort()") == on_screen
+    assert full_page.evaluate(f"Math.max(...{shown}.map(x => x.getBoundingClientRect().right))") <= 680
+    assert full_page.evaluate("document.documentElement.scrollWidth") <= 680
+
+
+def test_on_a_phone_the_names_stay_beside_their_scores(full_page):
+    full_page.set_viewport_size({"width": 390, "height": 800})
+    full_page.evaluate("document.querySelectorAll('.scroll').forEach(x => x.scrollLeft = 10000)")
+    assert full_page.evaluate("document.documentElement.scrollWidth") <= 390
+    rows = full_page.evaluate(
+        """[...document.querySelectorAll(':is(#leaderboard, #tables) .scroll tbody tr')].map(row =>
+            [row.firstElementChild, row.lastElementChild].map(x => x.getBoundingClientRect().toJSON()))"""
+    )
+    assert rows and all(
+        0 <= name["left"] < name["right"] - 1 <= last["left"] < last["right"] <= 390 for name, last in rows
+    )
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

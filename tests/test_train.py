@@ -25,6 +25,7 @@ def test_the_papers_recipe_on_real_text(t5x, tmp_path):
         "train --gin_file=nguni_byt5.gin --gin.INITIAL_CHECKPOINT_PATH=base --gin.BATCH_SIZE=4 --gin.TRAIN_STEPS=30",
         "--gin.WARMUP_STEPS=3",
         "--gin.LEARNING_RATE=1e-2",
+        "--gin.EVAL_EXAMPLES=4",
         f"--gin.CORPUS={ {language: str(path) for language, path in files.items()} }",
     )
     validation = support.json_lines("runs/nguni_byt5/training_eval/metrics.jsonl")

@@ -31,6 +31,7 @@ T5XS_WAY = "--gin.OPTIMIZER=t5x_adafactor --gin.SCHEDULE_FACTORS=constant --gin.
 RUNS = {
     "span corruption": ("random_byt5", "demo_span_corruption_xh --gin.EPOCHS=0.05"),
     "masked LM": ("random_xlmr", "nguni_mlm --gin.CORPUS=\"{'ve': 'text.txt'}\" --gin.EPOCHS=0.1"),
+    "causal LM": ("random_llama", "nguni_lm --gin.CORPUS=\"{'ve': 'text.txt'}\" --gin.EPOCHS=0.1"),
     "tagging or classification": ("random_xlmr", "labels"),
     "text-to-text": ("random_byt5", "pairs"),
     "SeqIO": ("random_byt5", f"pairs --gin.USE_SEQIO=True {T5XS_WAY}"),
@@ -38,6 +39,11 @@ RUNS = {
 # For each setting that some runs do not use, a value that asks for something.
 REQUESTS = {
     "lora_alpha": 5.0,
+    "new_languages": {"nbl_Latn": "zu"},
+    "hold_out": 0.2,
+    "max_train_examples": 5,
+    "select_by": "loss",
+    "drop_duplicates": True,
     "schedule_offset": 5,
     "keep_optimizer_state": True,
     "adafactor_min_factored": 16,

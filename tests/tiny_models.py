@@ -139,13 +139,13 @@ WRITERS = {
 }
 
 
-def with_head(name, head):
+def with_head(name, head, labels="abc"):
     """Opens a pretrained model, and gives it a head as a run would."""
     from nguni_jax.checkpoints.loading import open_model
     from nguni_jax.jobs.new_head import with_head_for
 
     base = open_model(str(name))
-    config = base.config.with_head(head, "abc" if head in ("tagging", "classification") else ())
+    config = base.config.with_head(head, labels if head in ("tagging", "classification") else ())
     return dataclasses.replace(base, config=config, open_weights=lambda: with_head_for(config, base, seed=0))
 
 
@@ -153,7 +153,7 @@ def load_in_transformers(folder, head, **options):
     import transformers
 
     kind = getattr(transformers, AUTO_CLASSES[head])
-    if head == "tagging" and "class " in (card := Path(folder, "README.md").read_text()):  # It defines its own.
+    if head == "tagging" and "class Gemma" in (card := Path(folder, "README.md").read_text()):  # It defines its own.
         code = re.search(r"```python\n(.*?)\n+tokenizer =", card, re.DOTALL)[1]
         exec(code, defined := {})
         kind = defined[re.search(r"class (\w+)", code)[1]]

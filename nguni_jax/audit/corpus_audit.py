@@ -1,6 +1,7 @@
 """Audits an adaptation corpus: its size, its duplicates, what a run would make of it, and test text within it."""
 
-import array
+import collections
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from nguni_jax.config import registry
 from nguni_jax.config.screening import Screening, Unchecked, describe
 from nguni_jax.config.settings import Settings
 from nguni_jax.data.corpus.continuation import Continuation
+from nguni_jax.data.corpus.duplicates import RepeatFinder
 from nguni_jax.data.corpus.masking import Masking
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.corpus.overlap import TestSets
@@ -19,21 +21,23 @@ from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.platform import console
 
 
-def _scan(language: str, source: TextSource, test_sets: TestSets) -> tuple[dict[str, Any], set[int]]:
+def _scan(
+    language: str, source: TextSource, test_sets: TestSets, vocabulary: Vocabulary
+) -> tuple[dict[str, Any], set[int]]:
     """Counts a language's text in one pass, and gathers the test sets' runs of words that it holds."""
-    hashes, size, kept, overlapping, shared = array.array("q"), 0, 0, 0, set()
+    counts, finder, shared = collections.Counter[str](), RepeatFinder(), set()
     with console.progress() as update:
         for chunk in in_chunks(source.documents()):
-            hashes.extend(map(hash, chunk))
-            found = test_sets.search(chunk)
-            size += len("".join(chunk).encode())
-            kept += len("".join(test_sets.remainder(chunk, found)).encode())
-            overlapping += int(found.overlaps.sum())
+            found, repeats, size = test_sets.search(chunk), finder.add(chunk), len("".join(chunk).encode())
+            counts.update(documents=len(chunk), bytes=size, tokens=len(vocabulary.encode_joined(chunk)))
+            for name, is_repeat in zip(("duplicate", "near_duplicate"), repeats, strict=True):
+                counts[f"{name}s"] += int(is_repeat.sum())
+                counts[f"{name}_tokens"] += len(vocabulary.encode_joined(list(itertools.compress(chunk, is_repeat))))
+            counts["overlapping"] += int(found.overlaps.sum())
+            counts["overlapping_bytes"] += size - len("".join(test_sets.remainder(chunk, found)).encode())
             shared.update(found.shared.tolist())
-            update(0, f"{language}: {size:,} bytes searched")
-    ordered = np.sort(hashes)
-    counts = {"documents": len(hashes), "bytes": size, "duplicates": int(np.sum(ordered[1:] == ordered[:-1]))}
-    return counts | {"overlapping": overlapping, "overlapping_bytes": size - kept}, shared
+            update(0, f"{language}: {counts['bytes']:,} bytes searched")
+    return dict(counts), shared
 
 
 def _vocabulary_and_noise(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, Noise]:
@@ -50,24 +54,32 @@ def _vocabulary_and_noise(corpus: Corpus, settings: Settings) -> tuple[Vocabular
 
 def audit_corpus(settings: Settings) -> dict[str, Any]:
     """Describes the corpus as it is given. Shares and epochs are of what a run keeps, in its model's tokens."""
-    corpus = registry.find_corpus(settings.mixture_or_task_name, settings, settings.sampling_alpha)
+    as_given = settings.model_copy(update={"drop_duplicates": False})
+    corpus = registry.find_corpus(settings.mixture_or_task_name, as_given, settings.sampling_alpha)
     screening = Screening.of([corpus], settings.own_tasks, settings.drop_test_overlap)
     test_sets, is_filtered = screening.test_sets, settings.drop_test_overlap not in (False, [])
-    kept = corpus.without_overlap(test_sets) if is_filtered else corpus
-    examples = UnlabelledExamples(kept, *_vocabulary_and_noise(corpus, settings), **settings.batching())
+    kept = corpus.without_duplicates(settings.drop_duplicates)
+    kept = kept.without_overlap(test_sets) if is_filtered else kept
+    vocabulary, noise = _vocabulary_and_noise(corpus, settings)
+    examples = UnlabelledExamples(kept, vocabulary, noise, **settings.batching())
     unchecked = screening.unchecked or Unchecked()
     steps = settings.last_step(0, lambda: examples.per_epoch)
     trained = examples.tokens_trained(0, steps)
     languages, shared = {}, set()
     for (language, streams), share in zip(examples.streams.items(), examples.shares, strict=True):
-        counts, runs = _scan(language, corpus.sources[language], test_sets)
+        counts, runs = _scan(language, corpus.sources[language], test_sets, vocabulary)
         if language in unchecked.languages and not counts["overlapping"]:
             counts |= {"overlapping": None, "overlapping_bytes": None}
         languages[language] = counts | {"share": float(share), "epochs": trained[language] / len(streams.train)}
         shared |= runs
     touched = test_sets.examples_touched(np.fromiter(shared, np.uint64))
     overlap = {name: {"overlapping": count, "examples": total} for name, (count, total) in touched.items()}
-    basis = {"steps": steps, "tokens_of": registry.tokenizer_of(corpus, settings) or "bytes", "filtered": is_filtered}
+    basis = {
+        "steps": steps,
+        "tokens_of": registry.tokenizer_of(corpus, settings) or "bytes",
+        "filtered": is_filtered,
+        "drops_duplicates": settings.drop_duplicates,
+    }
     return basis | {"languages": languages, "test_sets": overlap, "unchecked": unchecked.model_dump()}
 
 
@@ -81,7 +93,6 @@ def show_corpus_audit(name: str, audit: dict[str, Any]) -> None:
             language,
             f"{x['documents']:,}",
             f"{x['bytes']:,}",
-            part(x["duplicates"], x["documents"]),
             part(x["overlapping"], x["documents"]),
             part(x["overlapping_bytes"], x["bytes"]),
             f"{x['share']:.1%}",
@@ -89,8 +100,25 @@ def show_corpus_audit(name: str, audit: dict[str, Any]) -> None:
         )
         for language, x in audit["languages"].items()
     ]
-    header = "language", "documents", "bytes", "duplicates", "with test text", "bytes to drop", "share", "epochs"
+    header = "language", "documents", "bytes", "with test text", "bytes to drop", "share", "epochs"
     console.report_table(header, rows)
+    wholes = {
+        "duplicates": "documents",
+        "duplicate_tokens": "tokens",
+        "near_duplicates": "documents",
+        "near_duplicate_tokens": "tokens",
+    }
+    repeats = [
+        (language, f"{x['tokens']:,}", *(part(x[name], x[whole]) for name, whole in wholes.items()))
+        for language, x in audit["languages"].items()
+    ]
+    console.report_table(
+        ("language", "tokens", "duplicates", "their tokens", "near duplicates", "their tokens"), repeats
+    )
+    if not audit["drops_duplicates"] and any(
+        x["duplicates"] + x["near_duplicates"] for x in audit["languages"].values()
+    ):
+        console.report("  DROP_DUPLICATES = True leaves both kinds out of a run.")
     found = [
         (task, part(x["overlapping"], x["examples"])) for task, x in audit["test_sets"].items() if x["overlapping"]
     ]

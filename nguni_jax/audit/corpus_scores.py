@@ -18,7 +18,7 @@ from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.corpus.noise import NoiseScheme
 from nguni_jax.data.packing import Segment, pack
 from nguni_jax.data.sampling import cut_into_windows
-from nguni_jax.inference.trained_model import put_weights
+from nguni_jax.inference.device_model import put_weights
 from nguni_jax.models import architectures
 from nguni_jax.models.layers.compute import Compute
 from nguni_jax.models.layers.dropout import Dropout

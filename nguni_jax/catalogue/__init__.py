@@ -19,3 +19,4 @@ LANGUAGE_NAMES = {
     "ss": ("ss", "ssw", "swati", "siswati"),
 }
 """What users call the languages whose codes end the tasks' names."""
+LANGUAGE_TITLES = {"xh": "isiXhosa", "zu": "isiZulu", "nr": "isiNdebele", "ss": "Siswati", "en": "English"}

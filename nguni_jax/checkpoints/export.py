@@ -25,11 +25,20 @@ from nguni_jax.platform.storage import replacing_folder, sha256
 _MAX_SHARD_BYTES = 5 * 10**9
 
 
-def export(model: StoredModel, folder: Path, title: str | None = None, results: Sequence[str] = ()) -> None:
-    """Writes the whole model, with any LoRA merged into it."""
+def export(
+    model: StoredModel,
+    folder: Path,
+    title: str | None = None,
+    results: Sequence[str] = (),
+    *,
+    dtype: str = "float32",
+    changes: Sequence[str] = (),
+) -> None:
+    """Writes the whole model, with any LoRA merged into it. `changes` are sentences for its card."""
     config, their_format = model.config, layouts.format_of(model.config)
     with exporting(model, folder) as partial:
-        tensors = layouts.export_weights(config, model.read_weights()) | their_format.constant_tensors(config)
+        narrowed = ((name, weight.astype(dtype, copy=False)) for name, weight in model.read_weights())
+        tensors = layouts.export_weights(config, narrowed) | their_format.constant_tensors(config)
         _write_weights(tensors, partial)
         their_config = their_format.export_config(config, model.vocabulary.special)
         if config.writes_text:
@@ -39,8 +48,8 @@ def export(model: StoredModel, folder: Path, title: str | None = None, results: 
             their_config |= ids
             write_json(ids | generation_settings(model), partial / "generation_config.json")
         noise = {NOISE_KEY: dataclasses.asdict(model.noise)} if model.noise else {}
-        write_json(their_config | noise, partial / "config.json")
-        card = model_card(model, title or folder.resolve().name, results)
+        write_json(their_config | noise | {"dtype": dtype, "torch_dtype": dtype}, partial / "config.json")
+        card = model_card(model, title or folder.resolve().name, results, changes=changes)
         (partial / "README.md").write_text(card, encoding="utf-8")
 
 

@@ -7,10 +7,10 @@ import huggingface_hub
 
 from nguni_jax.checkpoints.history import RunRecord, TaskRecord
 from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.checkpoints.usage_code import AUTO_CLASSES, reads_last_piece, usage_code
 from nguni_jax.config import screening, usage
 from nguni_jax.config.settings import Settings, T5xSettings, recipe_defaults
 from nguni_jax.models import architectures
-from nguni_jax.models.interfaces import Head
 from nguni_jax.platform.markup import markdown, markdown_table
 
 _PAPER = (
@@ -18,14 +18,6 @@ _PAPER = (
     "Models for Nguni Languages*, LREC-COLING 2024"
 )
 _T5X_DEFAULTS = list(recipe_defaults(T5xSettings).items())
-AUTO_CLASSES: dict[Head, tuple[str, str | None]] = {
-    "generation": ("AutoModelForSeq2SeqLM", None),
-    "causal_lm": ("AutoModelForCausalLM", "text-generation"),
-    "none": ("AutoModel", "feature-extraction"),
-    "masked_lm": ("AutoModelForMaskedLM", "fill-mask"),
-    "tagging": ("AutoModelForTokenClassification", "token-classification"),
-    "classification": ("AutoModelForSequenceClassification", "text-classification"),
-}
 
 
 def _describe_texts(run: RunRecord) -> list[str]:
@@ -108,53 +100,9 @@ def _describe_run(run: RunRecord, model: StoredModel) -> list[str]:
     ]
 
 
-def _generating_code(task: TaskRecord) -> list[str]:
-    """Shows the call for a model that needs more than the text of an input."""
-    if task.separator:
-        return [
-            f'inputs = tokenizer({task.prefixes[0]!r} + "Your input" + {task.separator!r}, return_tensors="pt")',
-            "output = model.generate(**inputs)[0, inputs.input_ids.shape[1] :]",
-            "print(tokenizer.decode(output, skip_special_tokens=True).strip())",
-        ]
-    if not task.directions:
-        return []
-    source, target = task.directions[0]
-    return [
-        f"tokenizer.src_lang, target = {source!r}, tokenizer.convert_tokens_to_ids({target!r})",
-        'output = model.generate(**tokenizer("Your input", return_tensors="pt"), forced_bos_token_id=target)[0]',
-        "print(tokenizer.decode(output, skip_special_tokens=True))",
-    ]
-
-
-def _loading_code(model: StoredModel, title: str, is_adapter: bool) -> str:
-    auto_class, _ = AUTO_CLASSES[model.config.head]
-    lines = [
-        f"from transformers import {auto_class}, AutoTokenizer",
-        "",
-        f"tokenizer = AutoTokenizer.from_pretrained({title!r})",
-    ]
-    if is_adapter:
-        labels = dict(enumerate(model.config.labels))
-        head = f", id2label={labels!r}, ignore_mismatched_sizes=True" if labels else ""
-        lines = [
-            "from peft import PeftConfig, PeftModel",
-            *lines,
-            f"config = PeftConfig.from_pretrained({title!r})",
-            f"base = {auto_class}.from_pretrained(config.base_model_name_or_path, revision=config.revision{head})",
-            f"model = PeftModel.from_pretrained(base, {title!r})",
-        ]
-    else:
-        if missing := architectures.of(model.config).transformers.missing_class(model.config):
-            auto_class, definition = missing
-            lines[:1] = ["from transformers import AutoTokenizer", definition]
-        lines.append(f"model = {auto_class}.from_pretrained({title!r})")
-    lines += _generating_code(model.task) if model.task else []
-    code = "\n".join(lines)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])  # Labels are the user's text.
-    return f"{fence}python\n{code}\n{fence}"
-
-
-def model_card(model: StoredModel, title: str, results: Sequence[str], *, is_adapter: bool = False) -> str:
+def model_card(
+    model: StoredModel, title: str, results: Sequence[str], *, is_adapter: bool = False, changes: Sequence[str] = ()
+) -> str:
     history = [run.without_paths() for run in model.history]
     family = architectures.of(model.config).transformers.title(model.config, model.vocabulary)
     _, pipeline = AUTO_CLASSES[model.config.head]
@@ -173,9 +121,9 @@ def model_card(model: StoredModel, title: str, results: Sequence[str], *, is_ada
         summary = f"{family}, fine-tuned on {markdown(task.name)} by the method of {_PAPER}."
     else:
         summary = f"{family}, trained on unlabelled text by the method of {_PAPER}. Fine-tune it for your task."
-    remarks = []
+    remarks = list(changes)
     if model.config.head == "tagging":
-        piece = "last" if getattr(model.config, "reading", None) == "causal" else "first"
+        piece = "last" if reads_last_piece(model) else "first"
         remarks.append(f"A word's tag is that of its {piece} piece. Other pieces were not trained.")
     if model.step and history and history[-1].early_stopping:
         remarks.append(f"These are the weights of step {model.step:,}.")
@@ -183,7 +131,7 @@ def model_card(model: StoredModel, title: str, results: Sequence[str], *, is_ada
         f"---\n{front_matter.to_yaml()}\n---",
         f"# {markdown(title)}",
         summary,
-        _loading_code(model, title, is_adapter),
+        usage_code(model, title, is_adapter),
         *remarks,
         *(["## Results", *results] if results else ()),
         *(part for run in history for part in _describe_run(run, model)),

@@ -113,5 +113,10 @@ def open_tensors(folder: Path, origin: str) -> Tensors:
         try:
             tensors |= _READERS[kind](path)
         except Exception as error:  # PyTorch raises half a dozen kinds for a bad file.
+            if "not in the zipfile format" in str(error):
+                raise UserError(
+                    f"{path} is damaged, or in the format from before PyTorch 1.6, which this PyTorch does not read "
+                    'safely. For that format: pip install "torch==2.13.0"'
+                ) from error
             raise UserError(f"{path} is damaged, or holds more than weights ({first_line(error)[:100]}).") from error
     return tensors

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "models",
         nargs="+",
         metavar="MODEL",
-        help="a run folder, a checkpoint, or a Hugging Face folder or id; RUN@all or RUN@1000,2000 for several "
+        help="a run folder, a checkpoint, a Hugging Face folder or id, or ngrams; RUN@all or RUN@1000,2000 for several "
         "checkpoints; NAME=MODEL names it",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="several workers may share it")

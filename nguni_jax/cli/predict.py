@@ -8,6 +8,7 @@ import sys
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder, a checkpoint, or a Hugging Face folder or id")
     parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
+    parser.add_argument("--spans", action="store_true", help="for a tagger: read raw text, and give its entities")
     parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
     parser.add_argument(
         "--max_unknown_share", type=float, metavar="X", help="of tokens that the tokenizer may not know; default: 0.05"
@@ -38,10 +39,11 @@ def run(arguments: argparse.Namespace) -> int:
     files = find_line_files("/dev/stdin" if arguments.file == "-" else arguments.file)
     names = list(inspect.signature(api.load_model).parameters)[1:]
     model = api.load_model(arguments.model, **{name: getattr(arguments, name) for name in names})
+    key, answer = ("entities", model.spans) if arguments.spans else ("prediction", model.predict_part)
     lines = (line for file in files for line in file.counted_lines())
     is_typed = arguments.file == "-" and sys.stdin.isatty()
     for texts in ([line] for line in lines) if is_typed else in_chunks(lines, size=lambda line: len(line) + 1):
-        records = ({"input": x, "prediction": y} for x, y in zip(texts, model.predict_part(texts), strict=True))
+        records = ({"input": x, key: y} for x, y in zip(texts, answer(texts), strict=True))
         sys.stdout.buffer.write("".join(map(json_line, records)).encode())
         sys.stdout.flush()
     model.report_shortfall()

@@ -1,4 +1,4 @@
-"""Turn a sweep into the paper's tables and figures, and a page to publish."""
+"""Turn a sweep into the paper's tables and figures, and a page to publish. For a run, draw its curves."""
 
 import argparse
 from pathlib import Path
@@ -7,7 +7,7 @@ from nguni_jax.platform.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the --out of `t5x nglueni`")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the --out of `t5x nglueni`, or a run folder")
     parser.add_argument(
         "--baseline",
         action="append",
@@ -31,6 +31,11 @@ def run(arguments: argparse.Namespace) -> int:
     from nguni_jax.report.results import Results
     from nguni_jax.report.tables import all_tables
 
+    if (arguments.folder.expanduser() / "run.json").exists():
+        if arguments.baseline or arguments.model or arguments.quote_own_tasks:
+            raise UserError("--baseline, --model and --quote_own_tasks are for a sweep, and this is one run.")
+        console.say(f"Wrote {publishing.write_run_report(arguments.folder.expanduser())}, with a PDF beside it.")
+        return 0
     results = Results(arguments.folder.expanduser(), arguments.baseline, arguments.model)
     tables = all_tables(results)
     for table in tables:

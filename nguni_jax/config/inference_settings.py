@@ -42,6 +42,7 @@ class InferenceSettings(CorpusSettings, SeqioSource, PredictionSettings, frozen=
 
     mixture_or_task_name: Text | None = None
     split: Text = "test"
+    hold_out: Annotated[float | None, Field(gt=0, le=0.5)] = None
     checkpoint_path: Text | None = None
     model_dir: Text | None = None
     eval_output_dir: Text | None = None

@@ -71,6 +71,8 @@ def find_inference_tasks(settings: InferenceSettings) -> list[Task]:
     if not settings.mixture_or_task_name:
         raise UserError("MIXTURE_OR_TASK_NAME is not set. Name a task with --gin.MIXTURE_OR_TASK_NAME=...")
     tasks = find_tasks(settings.mixture_or_task_name.split(","), settings.own_tasks)
+    if settings.split != "test":
+        tasks = [with_held_out(task, settings.hold_out) for task in tasks]
     for task in tasks:
         task.split(settings.split)
     return tasks
@@ -136,7 +138,7 @@ def find_corpus(name: str, settings: CorpusSettings, alpha: float | None = None)
         choices |= {corpus.task_name(language): corpus.only(language) for language in corpus.sources}
     if name not in choices:
         raise UserError(f"There is no task or mixture {name}.{suggestion(name, choices)}")
-    return choices[name]
+    return choices[name].without_duplicates(settings.drop_duplicates)
 
 
 def tokenizer_of(corpus: Corpus, settings: Settings) -> str | None:

@@ -84,6 +84,7 @@ class CorpusSettings(_Group, frozen=True):
 
     drop_test_overlap: Annotated[bool | list[Text] | None, WEIGHTS, usage.UNLABELLED_TEXT] = None
     """None stands for True in a new run, and in a resumed one for what it began with."""
+    drop_duplicates: Annotated[bool | Literal["exact"], WEIGHTS, usage.ADAPTATION] = False
     # A restart compares the text itself, however these spell it.
     corpus: Annotated[CorpusFiles | None, usage.ADAPTATION] = None
     corpus_column: Annotated[Text, usage.OWN_CORPUS] = "text"

@@ -1,5 +1,6 @@
 """A model that tags or classifies."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,8 @@ from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.data.packing import Encoded, Segment
 from nguni_jax.data.task import Task
 from nguni_jax.data.unknown_tokens import UnknownShare
+from nguni_jax.inference.device_model import DeviceModel
 from nguni_jax.inference.labelling import best_labels, shared_labeller
-from nguni_jax.inference.trained_model import Model
 from nguni_jax.models.interfaces import EncoderConfig
 from nguni_jax.platform.errors import UserError
 
@@ -18,7 +19,7 @@ _INPUTS_AT_ONCE = 10_000
 _DEFAULT_LENGTH = 512
 
 
-class LabelModel(Model):
+class LabelModel(DeviceModel):
     def __init__(self, stored: StoredModel, settings: PredictionSettings) -> None:
         config, vocabulary = stored.config, stored.vocabulary
         if not isinstance(config, EncoderConfig) or not config.labels:
@@ -30,21 +31,26 @@ class LabelModel(Model):
         self._config, self._vocabulary = config, vocabulary
         self._labeller = shared_labeller(config, self._mesh, self._compute.dtype)
 
-    def answer(self, inputs: Sequence[Sequence[str]], task: Task | None = None) -> list[list[str]]:
-        labels: list[list[str]] = []
-        for start in range(0, len(inputs), _INPUTS_AT_ONCE):
-            part = inputs[start : start + _INPUTS_AT_ONCE]
+    def answer_with_confidence(self, inputs: Sequence[Sequence[str]]) -> list[tuple[list[str], list[float]]]:
+        """Gives each input's labels, and their probabilities."""
+        answers = []
+        for part in itertools.batched(inputs, _INPUTS_AT_ONCE):
             encoded = self._config.encode(part, self._vocabulary, self.input_length)
             tokens = [token for example in encoded for segment in example.segments for token in segment.tokens]
             self._count_unknown(UnknownShare.of(np.array(tokens), self._vocabulary))
             self.shortfall.cut += sum(example.is_cut for example in encoded)
-            labels += self._on_all_hosts(self._label, [example.segments for example in encoded])
+            answers += self._on_all_hosts(self._label, [example.segments for example in encoded])
         self.shortfall.examples += len(inputs)
-        return labels
+        return answers
 
-    def _label(self, examples: Sequence[Sequence[Sequence]]) -> list[list[str]]:
+    def _label(self, examples: Sequence[Sequence[Sequence]]) -> list[tuple[list[str], list[float]]]:
         encoded = [Encoded([Segment(*segment) for segment in example], is_cut=False) for example in examples]
-        return best_labels(self._labeller.logits(self._weights, encoded), self.labels)
+        logits = self._labeller.logits(self._weights, encoded)
+        chances = [(1 / np.exp(x - x.max(axis=-1, keepdims=True)).sum(axis=-1)).tolist() for x in logits]
+        return list(zip(best_labels(logits, self.labels), chances, strict=True))
+
+    def answer(self, inputs: Sequence[Sequence[str]], task: Task | None = None) -> list[list[str]]:
+        return [labels for labels, _ in self.answer_with_confidence(inputs)]
 
     def require_suits(self, task: Task) -> None:
         super().require_suits(task)

@@ -4,22 +4,22 @@ from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.config.inference_settings import InferenceSettings, PredictionSettings
 from nguni_jax.inference.decoder_model import DecoderModel
+from nguni_jax.inference.device_model import DeviceModel
 from nguni_jax.inference.framing import needs_languages
 from nguni_jax.inference.label_model import LabelModel
 from nguni_jax.inference.prompted_model import PromptedModel
 from nguni_jax.inference.text_model import TextModel
-from nguni_jax.inference.trained_model import Model
 from nguni_jax.inference.translation_model import TranslationModel
 from nguni_jax.platform import console, hosts
 from nguni_jax.platform.errors import UserError
 from nguni_jax.platform.storage import fingerprint
 
 
-def load_model(name: str, settings: PredictionSettings) -> Model:
+def load_model(name: str, settings: PredictionSettings) -> DeviceModel:
     return as_its_kind(open_model(name), settings)
 
 
-def as_its_kind(stored: StoredModel, settings: PredictionSettings) -> Model:
+def as_its_kind(stored: StoredModel, settings: PredictionSettings) -> DeviceModel:
     translates = needs_languages(stored.config)
     if (settings.source_language or settings.target_language) and not translates:
         raise UserError(f"{stored.name} has no tokens for languages, so it takes no source or target language.")
@@ -32,7 +32,7 @@ def as_its_kind(stored: StoredModel, settings: PredictionSettings) -> Model:
     )
 
 
-def load_for_command(settings: InferenceSettings) -> Model:
+def load_for_command(settings: InferenceSettings) -> DeviceModel:
     stored = hosts.first_then_the_rest(lambda: open_model(settings.model()))
     model = as_its_kind(stored, settings)
     if len(set(hosts.gather(fingerprint(model.identity, model.protocol())))) > 1:

@@ -8,10 +8,10 @@ import jax
 from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.data.files.file import File
 from nguni_jax.data.task import Task
+from nguni_jax.inference.device_model import DeviceModel
 from nguni_jax.inference.outputs import Question, Record, example_record, stream_records, with_prediction
 from nguni_jax.inference.prompted_model import PromptedModel
 from nguni_jax.inference.text_model import TextModel
-from nguni_jax.inference.trained_model import Model
 from nguni_jax.platform import devices
 from nguni_jax.platform.buckets import resolved
 from nguni_jax.platform.errors import UserError
@@ -24,14 +24,16 @@ _LINES_ON_CPU = 256
 _LINES_ON_ACCELERATOR = 4096
 
 
-def write_answers(model: Model, questions: Iterable[Question], answer: Answerer, path: Path, *origin: object) -> None:
+def write_answers(
+    model: DeviceModel, questions: Iterable[Question], answer: Answerer, path: Path, *origin: object
+) -> None:
     at_once = (_LINES_ON_CPU if devices.on_cpu() else _LINES_ON_ACCELERATOR) * jax.device_count()
     job = fingerprint(model.identity, model.protocol(), origin)
     stream_records(questions, answer, path, fingerprint=job, at_once=at_once)
     model.report_shortfall()
 
 
-def predict_task(model: Model, task: Task, split: str, path: Path) -> None:
+def predict_task(model: DeviceModel, task: Task, split: str, path: Path) -> None:
     def answer(chunk: Sequence[Question]) -> Iterator[Record]:
         for question, found in zip(chunk, model.answer([x.given for x in chunk], task), strict=True):
             yield with_prediction(question.record, found if task.kind == "tagging" else found[0])
@@ -45,7 +47,7 @@ def predict_task(model: Model, task: Task, split: str, path: Path) -> None:
     )
 
 
-def predict_file(model: Model, file: File, path: Path, settings: PredictionSettings) -> None:
+def predict_file(model: DeviceModel, file: File, path: Path, settings: PredictionSettings) -> None:
     def answer(chunk: Sequence[Question]) -> Iterator[Record]:
         records = [question.record for question in chunk]
         return map(with_prediction, records, model.predict_part([record["input"] for record in records]))
@@ -65,7 +67,7 @@ def _score_labels(model: PromptedModel, task: Task, split: str, path: Path) -> N
     write_answers(model, questions, answer, path, model.conditions(task))
 
 
-def score_targets(model: Model, task: Task, split: str, path: Path) -> None:
+def score_targets(model: DeviceModel, task: Task, split: str, path: Path) -> None:
     if isinstance(model, PromptedModel) and task.kind == "classification":
         return _score_labels(model, task, split, path)
     if not isinstance(model, TextModel) or isinstance(model, PromptedModel):

@@ -14,8 +14,8 @@ from nguni_jax.data.task import Task
 from nguni_jax.data.unknown_tokens import UnknownShare
 from nguni_jax.decoding.decoder import Decoder, shared_decoder
 from nguni_jax.decoding.rules import Rules
+from nguni_jax.inference.device_model import DeviceModel
 from nguni_jax.inference.framing import frame_for
-from nguni_jax.inference.trained_model import Model
 from nguni_jax.models.interfaces import WriterConfig
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
@@ -38,7 +38,7 @@ def _search_for(model: StoredModel, settings: PredictionSettings) -> SearchSetti
         raise UserError(f"The {fault['loc'][0]} of {model.name} cannot be used. {fault['msg']}.") from error
 
 
-class TextModel(Model):
+class TextModel(DeviceModel):
     kind = "text_to_text"
 
     def __init__(self, stored: StoredModel, settings: PredictionSettings) -> None:

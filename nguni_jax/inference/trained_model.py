@@ -1,23 +1,15 @@
-"""A trained model on the devices: what taggers, classifiers and text-to-text models have in common."""
+"""What taggers, classifiers and text-to-text models have in common."""
 
 import abc
 import dataclasses
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import jax
-import numpy as np
-from jax.sharding import Mesh
-
-from nguni_jax.checkpoints.stored import StoredModel, weights_digest
-from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.data.files.readers import require_text
+from nguni_jax.data.raw_text import WORD, Entity, entities_in
 from nguni_jax.data.task import Task
 from nguni_jax.data.unknown_tokens import UnknownShare
-from nguni_jax.models.layers.compute import Compute
-from nguni_jax.models.network import Weights
-from nguni_jax.platform import console, devices, hosts, sharding
+from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
 
 
@@ -31,76 +23,17 @@ class Shortfall:
     unknown: UnknownShare = dataclasses.field(default_factory=UnknownShare)
 
 
-def put_weights(stored: StoredModel, mesh: Mesh, dtype: str) -> tuple[Weights, str]:
-    """Puts a copy of the weights on each device, and gives them with their digest."""
-    weights: Weights = {}
-
-    def put(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
-        # Kernels are only ever used in the precision of the products, so they need take no more room than that.
-        narrowed = array.astype(dtype, copy=False) if name.endswith("kernel") else array
-        weights[name] = jax.device_put(narrowed, sharding.replicated(mesh))
-        return name, array
-
-    return weights, weights_digest(itertools.starmap(put, stored.read_weights()))
-
-
 class Model(abc.ABC):
     kind: str
     input_length: int
+    is_finished = True
 
-    def __init__(self, stored: StoredModel, settings: PredictionSettings) -> None:
-        self.name, self.step, self.history = stored.name, stored.step, stored.history
-        self.is_finished = not stored.history or stored.history[-1].is_finished
-        if not self.is_finished:
-            run = stored.history[-1]
-            console.warn(f"{stored.name} is from a run that was unfinished, at step {run.step:,} of {run.last_step:,}.")
-        self.shortfall = Shortfall()
-        self._max_unknown_share = settings.max_unknown_share
-        self._mesh = sharding.local_mesh()
-        self._compute = Compute(dtype=devices.resolve_dtype(settings.dtype))
-        devices.keep_compiled_programs()
-        self._weights, self.weights_digest = put_weights(stored, self._mesh, self._compute.dtype)
-        self.identity = stored.identity(self.weights_digest)
+    def __init__(self, name: str) -> None:
+        self.name, self.shortfall = name, Shortfall()
 
     @abc.abstractmethod
     def answer(self, inputs: Sequence[Sequence[str]], task: Task | None = None) -> list[list[str]]:
         """For each input's words or one text: a tag for each word, or one label or text. It adds to `shortfall`."""
-
-    def _count_unknown(self, found: UnknownShare) -> None:
-        """Adds to the shortfall, and refuses the inputs so far if the tokenizer has lost too much of them."""
-        total = self.shortfall.unknown.plus(found)
-        total.require_within(self._max_unknown_share, "the inputs")
-        self.shortfall.unknown = total
-
-    def lead[Result](self, work: Callable[[], Result]) -> Result:
-        """The first host does the work, reading and writing alone, and the others lend it their devices.
-
-        It sends them a method's name and its items whenever it needs a result, and None when it is done.
-        """
-        if not hosts.is_first():
-            while request := hosts.gather(None)[0]:
-                self._compute_share(*request)
-            return hosts.from_first(work)
-
-        def work_and_dismiss() -> Result:
-            try:
-                result = work()
-            except (UserError, OSError):
-                hosts.gather(None)
-                raise
-            hosts.gather(None)
-            return result
-
-        return hosts.from_first(work_and_dismiss)
-
-    def _on_all_hosts[Result](
-        self, method: Callable[[Sequence[Any]], Sequence[Result]], items: Sequence[Any]
-    ) -> list[Result]:
-        """Inside `lead`. Items and results must suit JSON."""
-        return self._compute_share(*hosts.gather((method.__name__, items))[0])
-
-    def _compute_share(self, method: str, items: Sequence[Any]) -> list[Any]:
-        return hosts.in_shares(getattr(self, method), items)
 
     def _tidy(self, text: str) -> str:
         return text.strip()
@@ -109,9 +42,9 @@ class Model(abc.ABC):
         """What a text from no known task needs before it."""
         return ""
 
+    @abc.abstractmethod
     def protocol(self) -> dict[str, Any]:
-        """What decides its answers."""
-        return {"weights": self.weights_digest, "dtype": self._compute.dtype, "input_length": self.input_length}
+        """Says what decides its answers."""
 
     def conditions(self, task: Task) -> dict[str, Any]:
         """Says what else decides its answers on a task."""
@@ -138,6 +71,19 @@ class Model(abc.ABC):
             return self.answer([x.split() if isinstance(x, str) else x for x in inputs])
         texts = [self._tidy(x if isinstance(x, str) else " ".join(x)) for x in inputs]
         return [answer for (answer,) in self.answer([[text and self.prefix_for(text) + text] for text in texts])]
+
+    def answer_with_confidence(self, inputs: Sequence[Sequence[str]]) -> list[tuple[list[str], list[float]]]:
+        """Gives each input's labels, and their probabilities."""
+        raise NotImplementedError
+
+    def spans(self, texts: Sequence[str]) -> list[list[Entity]]:
+        """Finds the entities in each raw text, each with its `text`, `start`, `end`, `label` and `score`."""
+        if self.kind != "tagging":
+            raise UserError(f"Spans come from a tagger, and {self.name} is not one.")
+        if isinstance(texts, str):
+            raise UserError("spans takes a list of texts.")
+        words = [WORD.findall(require_text(text, "input", f"Input {n}")) for n, text in enumerate(texts, 1)]
+        return [entities_in(text, *x) for text, x in zip(texts, self.answer_with_confidence(words), strict=True)]
 
     def report_shortfall(self) -> Shortfall:
         """Tells of the shortfall since the last report, and returns it."""

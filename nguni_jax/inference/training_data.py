@@ -7,12 +7,12 @@ from nguni_jax.config import registry
 from nguni_jax.data.own_task import OwnTask
 from nguni_jax.data.pairs import Pairs, encode_pairs
 from nguni_jax.data.task import Task, digest
+from nguni_jax.inference.device_model import DeviceModel
 from nguni_jax.inference.text_model import TextModel
-from nguni_jax.inference.trained_model import Model
 from nguni_jax.platform.errors import UserError
 
 
-def _digest_as_recorded(model: Model, run: RunRecord, tasks: Sequence[Task]) -> str:
+def _digest_as_recorded(model: DeviceModel, run: RunRecord, tasks: Sequence[Task]) -> str:
     """Computes the digest that the run would record of these tasks' training data."""
     if isinstance(model, TextModel):
         lengths = run.recipe["TASK_FEATURE_LENGTHS"]
@@ -22,7 +22,7 @@ def _digest_as_recorded(model: Model, run: RunRecord, tasks: Sequence[Task]) -> 
     return digest(x for task in tasks for split in splits if task.has(split) for x in task.examples(split))
 
 
-def fine_tuned_on(model: Model, own: Mapping[str, OwnTask]) -> list[Task]:
+def fine_tuned_on(model: DeviceModel, own: Mapping[str, OwnTask]) -> list[Task]:
     """Gives the tasks of all the model's fine-tuning runs, or none unless each is at hand as it was trained on."""
     found: dict[str, Task] = {}
     for run in model.history:

@@ -1,6 +1,7 @@
 """Prints scores and comparisons in the terminal."""
 
 from nguni_jax.data.task import Task
+from nguni_jax.metrics.error_analysis import Errors, confusion_rows
 from nguni_jax.metrics.scoring import Result
 from nguni_jax.metrics.significance import FEWEST_EXAMPLES, LEVEL, Comparison
 from nguni_jax.platform import console
@@ -48,3 +49,17 @@ def show_result(task: Task, result: Result) -> None:
     console.report(f"signature: {result.signature}", style="dim")
     for name, found in result.scores.items():
         console.report(f"  {name}: {found.settings}", style="dim")
+
+
+def show_errors(errors: Errors) -> None:
+    rows = [(name, *(f"{x:.2f}" for x in score[:3]), f"{score.support:,}") for name, score in errors.labels.items()]
+    console.report("")
+    console.report_table(("label", "precision", "recall", "F1", "support"), rows)
+    console.report("")
+    console.report_table(*confusion_rows(errors.confusion))
+    if errors.words:
+        words = [
+            (f"{name} in train", f"{x.words:,}", f"{x.accuracy:.2f}") for name, x in errors.words.items() if x.words
+        ]
+        console.report("")
+        console.report_table(("words", "count", "accuracy"), words)

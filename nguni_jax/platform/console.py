@@ -2,12 +2,15 @@
 
 import contextlib
 import datetime
+import itertools
 import os
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from rich import progress as bars
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
@@ -30,8 +33,16 @@ _console = _StatusConsole(stderr=True, markup=False, highlight=False, emoji=Fals
 _results = Console(markup=False, highlight=False, emoji=False)
 
 
+def _print(console: Console, message: str, style: str | None) -> None:
+    """Wraps between words on a terminal, which would itself wrap inside a number. A long path is left whole."""
+    if console.is_terminal:
+        wrapper = textwrap.TextWrapper(console.width, break_long_words=False, break_on_hyphens=False)
+        message = "\n".join(map(wrapper.fill, message.split("\n")))
+    console.print(message, style=style, soft_wrap=True)
+
+
 def say(message: str, style: str | None = None) -> None:
-    _console.print(message, style=style, soft_wrap=True)
+    _print(_console, message, style)
 
 
 def warn(message: str) -> None:
@@ -39,11 +50,18 @@ def warn(message: str) -> None:
 
 
 def report(message: str, style: str | None = None) -> None:
-    _results.print(message, style=style, soft_wrap=True)
+    _print(_results, message, style)
 
 
 def _print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> None:
-    """At full width on any terminal, since a cut number is a wrong one."""
+    """Prints a table that is too wide for a terminal in parts, since a cut or wrapped number is a wrong one."""
+    widths = [2 + max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    fitting = sum(width <= console.width for width in itertools.accumulate(widths))
+    if console.is_terminal and (end := max(fitting, text_columns + 1)) < len(header):
+        _print_table(console, header[:end], [row[:end] for row in rows], text_columns)
+        console.print()
+        header, *rows = ([*row[:text_columns], *row[end:]] for row in (header, *rows))
+        return _print_table(console, header, rows, text_columns)
     table = Table(*header, box=None, padding=(0, 0, 0, 2))
     for row in rows:
         table.add_row(*row)

@@ -1,5 +1,6 @@
 """The paper's bar charts of proportional gain, for the user's models beside its own."""
 
+import abc
 import dataclasses
 import functools
 import io
@@ -17,7 +18,7 @@ from nguni_jax.report.notes import caveats
 from nguni_jax.report.results import OWN_TABLES, Results
 from nguni_jax.report.tables import mean_over, scores_of
 
-_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]  # Okabe and Ito's, for all colour vision.
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]  # Okabe and Ito's, for all colour vision.
 _GREYS = ["#e2e2e2", "#a9a9a9"]
 _STYLE = {"text.parse_math": False, "svg.hashsalt": "nguni-jax", "pdf.fonttype": 42, "font.size": 9}
 _UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}, "png": {}}
@@ -32,27 +33,38 @@ class Series:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Chart:
+class Picture(abc.ABC):
     name: str
     title: str
-    groups: list[str]
-    series: list[Series]
-    caveats: list[str]
 
     @property
     def slug(self) -> str:
         return "-".join(self.name.lower().split())
 
     @property
-    def caption(self) -> str:
-        hatched = "Hatched bars are worked out from the paper's tables, on the same test sets."
-        has_published = any(series.is_published for series in self.series)
-        return " ".join([f"{self.title}.", *([hatched] if has_published else []), *self.caveats])
+    @abc.abstractmethod
+    def caption(self) -> str: ...
+
+    @abc.abstractmethod
+    def _draw(self) -> Figure: ...
 
     def render(self, file_format: str) -> bytes:
         with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
             self._draw().savefig(image := io.BytesIO(), format=file_format, dpi=160, metadata=_UNDATED[file_format])
         return image.getvalue()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Chart(Picture):
+    groups: list[str]
+    series: list[Series]
+    caveats: list[str]
+
+    @property
+    def caption(self) -> str:
+        hatched = "Hatched bars are worked out from the paper's tables, on the same test sets."
+        has_published = any(series.is_published for series in self.series)
+        return " ".join([f"{self.title}.", *([hatched] if has_published else []), *self.caveats])
 
     def _draw(self) -> Figure:
         figure = Figure(figsize=(6.4, 2.9 + 0.2 * len(self.series)), layout="constrained")
@@ -61,7 +73,7 @@ class Chart:
             look: dict[str, Any] = (
                 {"color": _GREYS[(len(self.series) - n) % 2], "hatch": "///"}
                 if series.is_published
-                else {"color": _COLOURS[n % len(_COLOURS)]}
+                else {"color": COLOURS[n % len(COLOURS)]}
             )
             places = np.arange(len(self.groups)) - 0.4 + (n + 0.5) * width
             handles.append(axes.bar(places, [x or 0 for x in series.gains], width, edgecolor="white", **look))

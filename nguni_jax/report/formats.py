@@ -29,7 +29,7 @@ def as_markdown(table: Table, heading: str = "##") -> str:
 
 def _stacked(heading: str) -> str:
     """On two lines if it is long, since headings would otherwise set a column's width."""
-    lines = textwrap.wrap(heading, max(12, len(heading) // 2 + 3))
+    lines = textwrap.wrap(heading, max(12, len(heading) // 2 + 3), break_long_words=False, break_on_hyphens=False)
     return rf"\shortstack[r]{{{LINE_END.join(map(latex, lines))}}}" if len(lines) > 1 else latex(heading)
 
 

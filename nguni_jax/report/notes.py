@@ -72,7 +72,10 @@ def _unlike_conditions(results: Results, rows: Sequence[Row], models: Sequence[s
             yield f"The models were trained on different versions of {row.training}, and cannot be compared there."
         if len({test.digest for test in _tests(results, row, models)}) > 1:
             yield f"The models were scored on different versions of {row.task}, and cannot be compared there."
-    if len(dtypes := {test.circumstances["dtype"] for row in rows for test in _tests(results, row, models)}) > 1:
+    if (
+        len(dtypes := {x.circumstances.get("dtype", "") for row in rows for x in _tests(results, row, models)} - {""})
+        > 1
+    ):
         yield f"The runs differ in precision: {' and '.join(sorted(dtypes))}."
 
 

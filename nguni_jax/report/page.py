@@ -1,6 +1,7 @@
 """The report as one HTML file that needs no other."""
 
 import base64
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ import jinja2
 from nguni_jax import __version__, catalogue
 from nguni_jax.catalogue import paper
 from nguni_jax.data.published import Row
-from nguni_jax.report.figures import Chart
+from nguni_jax.data.task import Unit
+from nguni_jax.report.error_tables import error_tables
+from nguni_jax.report.figures import Picture
 from nguni_jax.report.results import Results
 from nguni_jax.report.tables import Table, leaderboards
 from nguni_jax.sweep.saved_predictions import read_records
@@ -20,6 +23,14 @@ _SHOWN_CHARACTERS = 400
 
 def _shown(text: str) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+
+
+def _marked(answer: str, references: Sequence[str], unit: Unit) -> list[tuple[str, bool]]:
+    """Splits an answer into parts, and says of each whether it is a wrong label or a word that no reference has."""
+    if unit != "text":
+        return [(answer, answer.lower() != references[0].lower())]
+    known = {word.lower() for text in references for word in re.findall(r"\w+", text)}
+    return [(part, n % 2 == 1 and part.lower() not in known) for n, part in enumerate(re.split(r"(\w+)", answer))]
 
 
 def _examples(results: Results, row: Row, count: int) -> Iterator[dict[str, Any]]:
@@ -39,12 +50,12 @@ def _examples(results: Results, row: Row, count: int) -> Iterator[dict[str, Any]
             yield {
                 "input": _shown(text),
                 "references": references,
-                "answers": {x: _shown(y) for x, y in answers.items()},
+                "answers": {x: _marked(_shown(y), references, test_set.unit) for x, y in answers.items()},
             }
 
 
 def render_page(
-    results: Results, tables: Sequence[Table], charts: Sequence[Chart], examples: int, quote_own_tasks: bool
+    results: Results, tables: Sequence[Table], charts: Sequence[Picture], examples: int, quote_own_tasks: bool
 ) -> str:
     rows = [row for table in results.tables for row in table.ranked_rows]
     quoted = [row for row in rows if quote_own_tasks or row.task in {task.name for task in catalogue.TASKS}]
@@ -61,6 +72,9 @@ def render_page(
         figures=[(chart, base64.b64encode(chart.render("svg")).decode()) for chart in charts],
         datasets=datasets,
         examples=[(row, found) for row in quoted if (found := list(_examples(results, row, examples)))],
+        errors=[(row, by_model) for row in rows if (by_model := error_tables(results, row))],
+        title_of=results.title_of,
+        languages=catalogue.LANGUAGE_TITLES,
         citation=paper.CITATION,
         version=__version__,
     )

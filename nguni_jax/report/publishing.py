@@ -6,7 +6,8 @@ from pathlib import Path
 from nguni_jax.platform.markup import latex, markdown
 from nguni_jax.platform.storage import replace_bytes, writing
 from nguni_jax.report import formats
-from nguni_jax.report.figures import Chart, charts
+from nguni_jax.report.curves import run_curves, sweep_curves
+from nguni_jax.report.figures import Picture, charts
 from nguni_jax.report.page import render_page
 from nguni_jax.report.results import Results
 from nguni_jax.report.spreadsheets import spreadsheets
@@ -23,21 +24,35 @@ _PREAMBLE = r"""\documentclass{article}
 """
 
 
-def _latex_document(tables: Sequence[Table], figures: Sequence[Chart]) -> str:
+def _latex_document(tables: Sequence[Table], figures: Sequence[Picture]) -> str:
     parts = list(map(formats.as_latex_page, tables))
     for x in figures:
         parts += [rf"\section*{{{x.name}}}", rf"\includegraphics[width=.8\linewidth]{{{x.slug}}}\par", latex(x.caption)]
     return _PREAMBLE + "\n".join([*parts, r"\end{document}", ""])
 
 
-def _markdown_document(tables: Sequence[Table], figures: Sequence[Chart]) -> str:
+def _markdown_document(tables: Sequence[Table], figures: Sequence[Picture]) -> str:
     pictures = (f"## {x.name}\n\n![{markdown(x.title)}]({x.slug}.png)\n\n{markdown(x.caption)}" for x in figures)
     return "\n\n".join(["# NGLUEni results", *map(formats.as_markdown, tables), *pictures]) + "\n"
 
 
+def _images(figures: Sequence[Picture]) -> dict[str, bytes]:
+    return {f"{figure.slug}.{kind}": figure.render(kind) for figure in figures for kind in ("pdf", "png")}
+
+
+def write_run_report(run: Path) -> Path:
+    """Draws a run's own curves, and returns the path of the picture."""
+    files, folder = _images([run_curves(run)]), run / "report"
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+    for name, contents in files.items():
+        replace_bytes(folder / name, contents)
+    return folder / "curves.png"
+
+
 def write_report(results: Results, tables: Sequence[Table], examples: int, quote_own_tasks: bool) -> Path:
     """Writes every file of the report, and returns the path of the page."""
-    folder, figures = results.folder / "report", charts(results)
+    folder, figures = results.folder / "report", [*charts(results), *sweep_curves(results)]
     texts = {
         "index.html": render_page(results, tables, figures, examples, quote_own_tasks),
         "report.md": _markdown_document(tables, figures),
@@ -46,11 +61,12 @@ def write_report(results: Results, tables: Sequence[Table], examples: int, quote
         **spreadsheets(results),
     }
     files = {name: text.encode() for name, text in texts.items()}
-    files |= {f"{chart.slug}.{kind}": chart.render(kind) for chart in figures for kind in ("pdf", "png")}
+    files |= _images(figures)
     with writing(folder):
         folder.mkdir(exist_ok=True)
         # A paper must not go on including a table whose results have left the report.
-        for pattern in "table-[2-6a-f].tex", "repeated-runs.tex", "figure-1.p[dn][fg]", "figure-2[ab].p[dn][fg]":
+        pictures = (f"{name}.p[dn][fg]" for name in ("figure-[1ab]", "figure-2[ab]", "steps", "sizes"))
+        for pattern in "table-[2-6a-f].tex", "repeated-runs.tex", *pictures:
             for path in folder.glob(pattern):
                 path.unlink()
     for name, contents in files.items():

@@ -83,7 +83,7 @@ def differences(first: Training, second: Training, task: str) -> list[str]:
     def conditions(training: Training) -> dict[str, object]:
         plan, tests = training.plan, training.tests(task)
         return plan.settings | {
-            "DTYPE": {test.circumstances["dtype"] for test in tests},
+            "DTYPE": {test.circumstances.get("dtype") for test in tests},
             "the trainer": plan.trainer,
             "the training data": plan.training_digest,
             "the test set": (plan.tests[task].digest, plan.tests[task].unit),
@@ -145,13 +145,14 @@ class Results:
         self._comparisons = functools.cache(_compare)
 
     def _baseline(self, side: Side) -> str:
-        """Takes the named baseline, or else the first model. One that also generates gives way in understanding."""
+        """Takes the named baseline, or else the first model. In understanding, a generator and `ngrams` give way."""
         names = self.names(self.rows_of(side))
         first_columns = {self.columns[name][0].name: name for name in reversed(names)}
         named = [name for name in names if name in map(first_columns.get, self._named_baselines)]
         if side == "understanding":
             others = [name for name in names if "text_to_text" not in self.columns[name][0].kinds]
-            named, names = [name for name in named if name in others] or named, others or names
+            named = [name for name in named if name in others] or named
+            names = sorted(names, key=lambda name: (self.columns[name][0].is_ngrams, name not in others))
         if len(named) > 1:
             raise UserError(f"Give one --baseline for {side}, and not both {named[0]} and {named[1]}.")
         return (named or names)[0]
@@ -177,6 +178,10 @@ class Results:
         if rows[0].training.startswith(PROMPTED):
             return "prompted generation" if is_text else "prompted understanding"
         return "generation" if is_text else "understanding"
+
+    def title_of(self, row: Row) -> str:
+        kind = ", zero-shot" if row.is_zero_shot else ", prompted" if row.training.startswith(PROMPTED) else ""
+        return f"{row.dataset} {row.language}".strip() + kind
 
     def rows_of(self, side: Side) -> list[Row]:
         return [row for table in self.tables if self.side_of(table.rows) == side for row in table.ranked_rows]
@@ -236,6 +241,8 @@ class Results:
         """Says why the model's gap to the baseline gets no p-value, if there is such a gap and it gets none."""
         if not (sides := self._sides(model, row)):
             return None
+        if any(self.columns[name][0].is_ngrams for name in (model, self.baseline_of(model, row))):
+            return "the n-gram baseline has no seeds, and another recipe"
         if unlike := differences(*sides, row.task):
             return f"the runs differ in {' and '.join(unlike)}"
         if min(len(side.runs) for side in sides) < FEWEST_SEEDS:

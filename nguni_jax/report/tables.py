@@ -1,6 +1,7 @@
 """Lays results out as tables, in no particular format."""
 
 import dataclasses
+import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -49,6 +50,17 @@ class Table:
     @property
     def slug(self) -> str:
         return "-".join(self.name.lower().split())
+
+    def in_parts(self, most: int) -> list["Table"]:
+        """Splits the scores among tables of at most this many columns of them, each with the columns of text."""
+        labels, scores = range(self.text_columns), range(self.text_columns, len(self.header))
+        parts = ([*labels, *some] for some in itertools.batched(scores, most))
+        return [
+            dataclasses.replace(
+                self, header=[self.header[n] for n in x], rows=[[row[n] for n in x] for row in self.rows]
+            )
+            for x in parts
+        ]
 
     @property
     def texts(self) -> list[list[str]]:

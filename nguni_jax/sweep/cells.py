@@ -1,6 +1,7 @@
 """Runs one cell: its fine-tuning, any repeat or search, and its tests. Whatever an earlier try finished is kept."""
 
 import gc
+import math
 import re
 import signal
 import statistics
@@ -12,10 +13,12 @@ from nguni_jax.checkpoints import native
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.saving import remove_checkpoints
 from nguni_jax.checkpoints.stored import StoredModel
+from nguni_jax.config import registry
 from nguni_jax.data.subsets import with_held_out
 from nguni_jax.data.task import digest
 from nguni_jax.inference.evaluation import evaluate, save_answers
 from nguni_jax.inference.model_kinds import as_its_kind
+from nguni_jax.inference.ngrams import train_ngrams
 from nguni_jax.inference.trained_model import Model
 from nguni_jax.jobs.loop import train
 from nguni_jax.jobs.monitor import Diverged
@@ -74,12 +77,9 @@ class CellRunner:
 
     def _run_recipe(self) -> list[Attempt]:
         (trial,) = self._cell.trials
+        batch_size = math.inf if self._cell.entrant.is_ngrams or not trial.settings else trial.settings.batch_size
         attempts = [self._attempt(trial)]
-        if (
-            attempts[0].collapsed
-            and trial.settings
-            and trial.settings.batch_size < (larger := paper.BATCH_AFTER_COLLAPSE)
-        ):
+        if attempts[0].collapsed and batch_size < (larger := paper.BATCH_AFTER_COLLAPSE):
             console.say(f"Repeating the collapsed run at batch {larger}.")
             attempts.append(self._attempt(trial.changed(batch_size=larger)._replace(macros={"BATCH_SIZE": larger})))
             for attempt in attempts:
@@ -123,8 +123,15 @@ class CellRunner:
         """Puts the attempt's model on the devices, where it stays until another is trained or wanted."""
         if attempt.name not in self._loaded:
             self._loaded.clear()
-            self._loaded[attempt.name] = as_its_kind(self._trained(attempt), self._trials[attempt.name].prediction)
+            self._loaded[attempt.name] = self._load(attempt)
         return self._loaded[attempt.name]
+
+    def _load(self, attempt: Attempt) -> Model:
+        _, settings, prediction = self._trials[attempt.name]
+        if not (self._cell.entrant.is_ngrams and settings):
+            return as_its_kind(self._trained(attempt), prediction)
+        part = settings.hold_out, settings.max_train_examples, settings.random_seed
+        return train_ngrams([registry.as_trained_on(task, *part) for task in self._cell.experiment.trained_on])
 
     def _attempt(self, trial: Trial) -> Attempt:
         attempt = Attempt(name=_name_for(trial.macros), macros=trial.macros)
@@ -134,6 +141,9 @@ class CellRunner:
         with writing(self._folder(attempt)):
             self._folder(attempt).mkdir(parents=True, exist_ok=True)
         if trial.settings is None:
+            return attempt
+        if self._cell.entrant.is_ngrams:
+            self._validate(attempt)
             return attempt
         try:
             self._loaded.clear()

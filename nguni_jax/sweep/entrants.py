@@ -12,6 +12,7 @@ from nguni_jax.checkpoints import native
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.stored import StoredModel, weights_digest
 from nguni_jax.data.task import Kind
+from nguni_jax.inference import ngrams
 from nguni_jax.inference.framing import needs_languages
 from nguni_jax.methods.choosing import suits
 from nguni_jax.platform import console
@@ -43,22 +44,32 @@ def _entrants(argument: str) -> list[Entrant]:
     return [_entrant(name, source)]
 
 
+def _checked(name: str, source: str) -> str:
+    name = name.strip()
+    is_reserved = name == "Majority" or re.search(r"\((paper|joint|\d+-shot|\d+ examples)\)$", name)
+    if not name or not name.isprintable() or len(name) > 200 or is_reserved:
+        raise UserError(f"{name[:60]!r} cannot name a model. Give another, as in NAME={source}.")
+    return name
+
+
 def _entrant(name: str, source: str, run: str | None = None, step: int | None = None) -> Entrant:
-    model, path = open_model(source), Path(source).expanduser()
+    path = Path(source).expanduser()
+    if source == ngrams.NAME and not path.exists():
+        kinds: list[Kind] = ["tagging", "classification"]
+        return Entrant(
+            name=_checked(name or source, source),
+            source=source,
+            kinds=kinds,
+            weights=ngrams.REVISION,
+            identity=ngrams.REVISION,
+        )
+    model = open_model(source)
     if path.exists():
         name, source = (
             name or (model.name if path.name.startswith("checkpoint_") else path.resolve().name),
             str(path.resolve()),
         )
-    name = (name or source).strip()
-    if (
-        not name
-        or not name.isprintable()
-        or len(name) > 200
-        or name == "Majority"
-        or re.search(r"\((paper|joint|\d+-shot|\d+ examples)\)$", name)
-    ):
-        raise UserError(f"{name[:60]!r} cannot name a model. Give another, as in NAME={source}.")
+    name = _checked(name or source, source)
     if model.history and not model.history[-1].is_finished and not run:
         console.warn(f"{name} is from an unfinished run, at step {model.step:,}.")
     weights = weights_digest(model.read_weights())

@@ -14,6 +14,7 @@ from nguni_jax.config.gin_files import Configuration, read_gin
 from nguni_jax.data.subsets import with_held_out
 from nguni_jax.data.task import Example, Task, digest
 from nguni_jax.inference.outputs import example_line, save_lines
+from nguni_jax.metrics.error_analysis import unseen_words
 from nguni_jax.metrics.scoring import compute_scores, find_leaks, values
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
@@ -77,6 +78,7 @@ def _test_sets(experiment: Experiment, folder: Path | None) -> dict[str, TestSet
     all_leaks = find_leaks(
         experiment.trained_on if experiment.shots is None else [], test_sets
     )  # No shot is a test input.
+    is_whole_tagger = experiment.kind == "tagging" and not experiment.variant
     return {
         task.name: TestSet(
             digest=digest(examples),
@@ -88,6 +90,7 @@ def _test_sets(experiment: Experiment, folder: Path | None) -> dict[str, TestSet
             metric=task.metric,
             is_translation=task.recipe == "translation",
             leaked=[number for number, is_seen in enumerate(leaks.is_seen) if is_seen],
+            unseen_words=sorted(unseen_words(experiment.trained_on, examples)) if is_whole_tagger else None,
         )
         for task, examples, leaks in zip(experiment.tested_on, test_sets, all_leaks, strict=True)
     }
@@ -142,10 +145,14 @@ def plan_cells(
         return trials.fine_tuning(configuration, experiment, points.get(experiment.name, []), sweep.attention_dropout)
 
     def cells(entrant: Entrant, entry: Entrant, experiment: Experiment, procedure: Procedure) -> Iterator[Cell]:
+        procedure = trials.for_ngrams(procedure) if entrant.is_ngrams else procedure
         first_seed, tests = procedure.trials[0].prediction.random_seed, test_sets(experiment)
-        wanted = list(range(first_seed, first_seed + (1 if experiment.shots == 0 else seeds or procedure.usual_seeds)))
+        needs_no_seed = experiment.shots == 0 or (entrant.is_ngrams and "MAX_TRAIN_EXAMPLES" not in procedure.recorded)
+        wanted = list(range(first_seed, first_seed + (1 if needs_no_seed else seeds or procedure.usual_seeds)))
         if entrant.is_fine_tuned:  # What it saw before the sweep may leak too.
-            tests = {name: test.model_copy(update={"leaked": None}) for name, test in tests.items()}
+            tests = {
+                name: test.model_copy(update={"leaked": None, "unseen_words": None}) for name, test in tests.items()
+            }
         is_grid = procedure.points == paper.GRIDS.get(experiment.name)
         searched = {"--grid": True} if is_grid else {"--search": procedure.points} if procedure.points else {}
         plan = Plan(

@@ -84,6 +84,11 @@ class Entrant(pydantic.BaseModel):
     step: int | None = None
 
     @property
+    def is_ngrams(self) -> bool:
+        """Whether it is the baseline of character n-grams, which has no weights to start from."""
+        return self.weights.startswith("ngrams-")
+
+    @property
     def can_be_prompted(self) -> bool:
         return (self.config or {}).get("head") == "causal_lm"
 
@@ -111,6 +116,8 @@ class TestSet(pydantic.BaseModel):
     """With `language`, as one of the user's tasks declares it."""
     leaked: list[int] | None = None
     """The numbers, from 0, of the examples whose input the model was trained on. None if that is not known."""
+    unseen_words: list[str] | None = None
+    """For tagging, the test set's words that the training data lacks, if that is known."""
 
 
 class Plan(Stored):

@@ -154,6 +154,15 @@ def fine_tuning(
     )
 
 
+def for_ngrams(procedure: Procedure) -> Procedure:
+    """Keeps of a fine-tuning procedure only what chooses the training examples, so that the baseline gets the same."""
+    kept = {name: x for name, x in procedure.recorded.items() if name in ("HOLD_OUT", "MAX_TRAIN_EXAMPLES")}
+    trial = procedure.trials[0]._replace(macros={})
+    return Procedure(
+        [trial], kept, [_change(name, None, x) for name, x in kept.items() if name == "HOLD_OUT"], procedure.usual_seeds
+    )
+
+
 def prompting(configuration: Configuration, experiment: Experiment) -> Procedure:
     (task,) = experiment.tested_on
     for name in configuration.macros:

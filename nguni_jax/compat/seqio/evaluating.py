@@ -15,9 +15,9 @@ from nguni_jax.compat.seqio import finding
 from nguni_jax.config.inference_settings import InferenceSettings
 from nguni_jax.config.settings import SeqioSource
 from nguni_jax.inference import streaming
+from nguni_jax.inference.device_model import DeviceModel
 from nguni_jax.inference.outputs import Question, Record, append_record, save_lines
 from nguni_jax.inference.text_model import Ids, TextModel
-from nguni_jax.inference.trained_model import Model
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError
 
@@ -89,7 +89,7 @@ def score_task(model: TextModel, task: seqio.Task, source: SeqioSource, split: s
         return Scored(found, inferences.read_text(encoding="utf-8") if inferences.exists() else "")
 
 
-def _tasks(model: Model, settings: InferenceSettings) -> tuple[TextModel, list[seqio.Task]]:
+def _tasks(model: DeviceModel, settings: InferenceSettings) -> tuple[TextModel, list[seqio.Task]]:
     if type(model) is not TextModel:
         raise UserError(f"SeqIO tasks are for models that generate text, and {model.name} is not one.")
     tasks = seqio.get_subtasks(finding.find_provider(settings, settings.mixture_or_task_name))
@@ -98,11 +98,11 @@ def _tasks(model: Model, settings: InferenceSettings) -> tuple[TextModel, list[s
     return model, tasks
 
 
-def evaluate(model: Model, settings: InferenceSettings) -> None:
+def evaluate(model: DeviceModel, settings: InferenceSettings) -> dict[str, dict[str, Any]]:
     model, tasks = _tasks(model, settings)
     if not (tasks := [task for task in tasks if has_metrics(task, settings.split)]):
         raise UserError(f"{settings.mixture_or_task_name} has no task with both metrics and a {settings.split} split.")
-    folder = settings.output_dir("eval") / "inference_eval"
+    folder, records = settings.output_dir("eval") / "inference_eval", {}
     for task in tasks:
         scored = score_task(model, task, settings, settings.split, dict(settings.task_feature_lengths) or None)
         save_lines([scored.inferences], folder / f"{task.name}-{model.step:06}.jsonl")
@@ -111,9 +111,11 @@ def evaluate(model: Model, settings: InferenceSettings) -> None:
         record |= {"input_length": lengths.get("inputs"), "output_length": lengths.get("targets")}
         record["evaluator_num_examples"] = settings.evaluator_num_examples
         append_record(record, folder / f"{task.name}-metrics.jsonl")
+        records[task.name] = record
         console.report(f"{task.name}, {settings.split}", style="bold")
         console.report_table(("metric", "value"), [(name, f"{value:.4g}") for name, value in scored.numbers.items()])
     console.say(f"The scores and predictions are in {folder}")
+    return records
 
 
 def _as_json(value: Any) -> Any:
@@ -142,7 +144,7 @@ def _infer_task(model: TextModel, task: seqio.Task, settings: InferenceSettings,
     streaming.write_answers(model, questions, answer, path, task.name, settings.split)
 
 
-def infer(model: Model, settings: InferenceSettings) -> None:
+def infer(model: DeviceModel, settings: InferenceSettings) -> None:
     model, tasks = _tasks(model, settings)
     for task in tasks:
         path = settings.output_dir("infer") / f"{task.name}-{settings.infer_mode}.jsonl-00000-of-00001"

@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from nguni_jax.data.corpus.cache import TokenStreams, prepare
+from nguni_jax.data.corpus.duplicates import WithoutDuplicates
 from nguni_jax.data.corpus.overlap import TestSets, WithoutOverlap
-from nguni_jax.data.corpus.sources import LocalText, TextSource
+from nguni_jax.data.corpus.sources import FilteredText, LocalText, TextSource
 from nguni_jax.data.files.downloads import DownloadError
 from nguni_jax.data.files.file import find_files
 from nguni_jax.data.vocabularies import DocumentVocabulary, PieceVocabulary, Vocabulary
@@ -60,14 +61,18 @@ class Corpus:
 
         return dataclasses.replace(self, sources={language: source(language, files[language]) for language in files})
 
-    def without_overlap(self, test_sets: TestSets) -> Self:
-        if not test_sets.names:
-            return self
+    def _filtered(self, kind: type[FilteredText], **options: Any) -> Self:
         sources = {
-            language: WithoutOverlap(title=source.title, licence=source.licence, source=source, test_sets=test_sets)
-            for language, source in self.sources.items()
+            name: kind(title=x.title, licence=x.licence, source=x, **options) for name, x in self.sources.items()
         }
         return dataclasses.replace(self, sources=sources)
+
+    def without_overlap(self, test_sets: TestSets) -> Self:
+        return self._filtered(WithoutOverlap, test_sets=test_sets) if test_sets.names else self
+
+    def without_duplicates(self, which: bool | str) -> Self:
+        """Takes the value of DROP_DUPLICATES."""
+        return self._filtered(WithoutDuplicates, drops_near=which != "exact") if which else self
 
     @contextlib.contextmanager
     def _downloading(self) -> Iterator[None]:

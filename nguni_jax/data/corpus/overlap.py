@@ -11,12 +11,11 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from nguni_jax.data.corpus.sources import TextSource
+from nguni_jax.data.corpus.sources import FilteredText
 from nguni_jax.data.files.readers import in_chunks, tidy_documents
 from nguni_jax.data.task import Task
 from nguni_jax.platform.errors import UserError
@@ -158,10 +157,9 @@ def _clean_stretches(document: str, is_test_text: np.ndarray) -> Iterator[str]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WithoutOverlap(TextSource):
+class WithoutOverlap(FilteredText):
     """A source less every passage that overlaps a test set."""
 
-    source: TextSource
     test_sets: TestSets
 
     def fingerprint(self) -> object:
@@ -175,12 +173,3 @@ class WithoutOverlap(TextSource):
             yield from left
         if had_text and not has_text:
             raise UserError(f"All of {self.title} is test text, which is not trained on. Point CORPUS at other text.")
-
-    def paths(self) -> list[Path]:
-        return self.source.paths()
-
-    def fetch_if_small(self) -> None:
-        self.source.fetch_if_small()
-
-    def instructions(self) -> str | None:
-        return self.source.instructions()

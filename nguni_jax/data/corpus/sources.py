@@ -41,6 +41,22 @@ class TextSource(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class FilteredText(TextSource):
+    """Some of another source's text."""
+
+    source: TextSource
+
+    def paths(self) -> list[Path]:
+        return self.source.paths()
+
+    def fetch_if_small(self) -> None:
+        self.source.fetch_if_small()
+
+    def instructions(self) -> str | None:
+        return self.source.instructions()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class LocalText(TextSource):
     patterns: tuple[str, ...]
     column: str = "text"

@@ -10,7 +10,7 @@ def test_it_learns_tags_and_labels_that_follow_from_letters_and_is_never_the_def
 ):
     xlmr_support.write_tasks()
     assert "4 of 4 cells" in t5x(
-        f"nglueni ngrams {random_xlmr} --out out --gin_file=tasks.gin --tasks ner,topic --seeds 1 --gin.EPOCHS=1 --gin.BATCH_SIZE=128"
+        f"nglueni ngrams {random_xlmr} --out out --gin_file=tasks.gin --tasks ner,topic --seeds 1", "--gin.EPOCHS=1"
     )
     assert "ngrams is not tested against xlmr" in t5x("report out")
     rows = [

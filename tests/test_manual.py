@@ -1,4 +1,4 @@
-"""The commands of the README and the guide run as they stand, with tiny models and short runs in place of the real ones."""
+"""The commands of the README and the guide run as they stand, but with tiny models and short runs."""
 
 import gzip
 import re

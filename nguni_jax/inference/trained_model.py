@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ class Shortfall:
 
 class Model(abc.ABC):
     kind: str
-    input_length: int
+    input_length: int = sys.maxsize
     is_finished = True
 
     def __init__(self, name: str) -> None:

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pydantic
 
 from nguni_jax.config import registry
@@ -26,12 +27,12 @@ GinFiles = str | PathLike | Sequence[str | PathLike]
 
 
 def _plain(value: Any) -> Any:
-    """Turns the paths in a value into the strings that gin and the flags would hold."""
+    """Turns the paths and NumPy numbers in a value into what gin and the flags would hold."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
-    return str(value) if isinstance(value, PathLike) else value
+    return str(value) if isinstance(value, PathLike) else value.item() if isinstance(value, np.generic) else value
 
 
 def _listed(value: GinFiles) -> list[str]:
@@ -127,11 +128,11 @@ def load_model(
     return model_kinds.as_its_kind(stored, settings)
 
 
-def _task(name: str, gin_file: str | None) -> Task:
-    return registry.find_task(name, read_gin([gin_file] if gin_file else []).own_tasks)
+def _task(name: str, gin_file: GinFiles | None) -> Task:
+    return registry.find_task(name, read_gin(_listed(gin_file or ())).own_tasks)
 
 
-def load_examples(task: str, split: str = "test", *, gin_file: str | None = None) -> list[Example]:
+def load_examples(task: str, split: str = "test", *, gin_file: GinFiles | None = None) -> list[Example]:
     """Reads a split's examples, each with `inputs` (words, or one text) and `targets` (tags, a label, references)."""
     found = _task(task, gin_file)
     found.fetch_on_first_use(split)
@@ -143,7 +144,7 @@ def score(
     predictions: Sequence[str | Sequence[str]],
     split: str = "test",
     *,
-    gin_file: str | None = None,
+    gin_file: GinFiles | None = None,
     lenient: bool = False,
     errors: bool = False,
 ) -> dict[str, Any]:

@@ -42,8 +42,8 @@ def test_select_by_keeps_the_epoch_with_the_best_score(model, task, metric, tiny
         f"train {flags} --gin.INITIAL_CHECKPOINT_PATH={tiny_model(model)} --gin.LEARNING_RATE=3e-2 --gin.SELECT_BY=main"
     )
     train += " --gin.EARLY_STOPPING_PATIENCE=None --gin.TASK_FEATURE_LENGTHS=\"{'inputs': 64, 'targets': 12}\""
-    if task == "last":
-        assert "HOLD_OUT" in t5x(train, fails=True)
+    assert "HOLD_OUT" in t5x(train, fails=True)  # One has no validation split, and the other validates on its test.
+    train += f" --gin.{task}/Task.validation=None"
     assert "SELECT_BY may be" in t5x(train, "--gin.SELECT_BY=f1_macro", fails=True)
     t5x(train, "--gin.HOLD_OUT=0.3")
     best = max(support.json_lines("run/training_eval/metrics.jsonl"), key=lambda record: record[metric])
@@ -73,6 +73,7 @@ def test_a_search_tests_only_its_winner_and_no_test_label_changes_its_choice(ran
     assert "HOLD_OUT" in t5x(sweep, search, "--out=other", fails=True)
     assert "two or more" in t5x(sweep, "--search=EPOCHS=3", "--out=other", fails=True)
     assert "nothing to search" in t5x(sweep, "--search=LOG_PERIOD=[1, 2]", "--out=other", fails=True)
+    assert "chooses EPOCHS" in t5x(sweep, "--search=TRAIN_STEPS=[1, 2]", "--out=other", fails=True)
     assert "chooses EPOCHS" in t5x(sweep, "--search=EPOCHS=[1, 2]", "--out=other", fails=True)
 
 
@@ -83,7 +84,7 @@ def test_a_runs_checkpoints_and_a_list_of_sizes_give_curves(random_xlmr, t5x):
     flags = (
         f"--gin_file=nguni_xlmr.gin --gin.INITIAL_CHECKPOINT_PATH={random_xlmr} --gin.MODEL_DIR=run --gin.BATCH_SIZE=2"
     )
-    flags += " --gin.CORPUS=\"{'ve': 've.txt'}\" --gin.TRAIN_STEPS=12 --gin.SAVE_PERIOD=2 --gin.KEEP_WEIGHTS=3"
+    flags += " --gin.CORPUS=\"{'ve': 've.txt'}\" --gin.TRAIN_STEPS=12 --gin.SAVE_PERIOD=5 --gin.KEEP_WEIGHTS=3"
     assert "2 checkpoints of" in (plan := t5x(f"plan {flags} --gin.KEEP_CHECKPOINTS=1")) and "and 2 of" in plan
     t5x(f"train {flags} --gin.KEEP_CHECKPOINTS=1")
     kept = {path.name: (path / "optimizer").exists() for path in Path("run").glob("checkpoint_*")}

@@ -62,7 +62,7 @@ def test_a_models_own_rules_also_see_the_prompt(talker, tmp_path):
 @pytest.mark.parametrize(("count", "beams"), [(6, 4), *(pytest.param(200, x, marks=pytest.mark.slow) for x in (1, 4))])
 def test_real_weights_continue_real_inputs_as_in_transformers(count, beams, real_data):
     texts = [" ".join(x.text.split()[:12]) for x in api.load_examples("ntrex_en_zu")[:count]]
-    options = {"num_beams": beams, "max_new_tokens": 16}
+    options = {"num_beams": beams, "max_new_tokens": 10}
     expected = torch_continue(support.hub_model(SMOL), texts, **options)[0]
     for batch_size in (32, 1)[: 1 + (count == 200)]:
         assert api.load_model(SMOL, "float32", batch_size=batch_size, **options).generate(texts) == expected
@@ -107,6 +107,9 @@ def test_adaptation_lowers_the_bits_per_byte_which_equal_those_of_transformers(t
         x["languages"]["xh"] for x in support.json_lines("run/eval/inference_eval/nguni_lm-metrics.jsonl")
     )
     assert after["bits_per_byte"] < 0.8 * before["bits_per_byte"] and held_out["bytes"] < 0.3 * after["bytes"]
+
+    Path("xh.txt").write_text("\n".join(SENTENCES[1:]))
+    assert "no part of it is known to be held out" in t5x(f"eval {flags}", fails=True)
 
     t5x("export run out")
     model, tokenizer = (

@@ -78,3 +78,9 @@ def test_m2m100s_sentencepiece_files_give_the_ids_of_transformers(tiny_model, t5
     ours = [ids.tolist() for ids in model.frame(None).encode_inputs(texts, model.vocabulary, 512).each()]
     assert ours == tokenizer(texts).input_ids
     assert ours[:-1] == exported(SENTENCES).input_ids
+
+    lacking = json.loads(Path("m2m/vocab.json").read_text())
+    lacking["unused"] = lacking.pop(piece := max(pieces, key=len))
+    Path("m2m/vocab.json").write_text(json.dumps(lacking))
+    vocabulary = open_model("m2m").vocabulary
+    assert vocabulary.decode(vocabulary.encode(word := piece.lstrip("▁"))) == word

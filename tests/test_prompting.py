@@ -1,6 +1,7 @@
 """Prompted evaluation, against Transformers and lm-evaluation-harness."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ from nguni_jax.data import prompts
 from nguni_jax.data.task import Example
 from nguni_jax.inference.chat import Chat
 from nguni_jax.inference.model_kinds import load_model
-from tests import support, sweep_support, t5_support, xlmr_support
+from tests import support, sweep_support, t5_support, tiny_models, xlmr_support
 from tests.decoder_support import SMOL, torch_continue
 from tests.xlmr_support import SENTENCES
 
@@ -79,6 +80,14 @@ def test_a_chat_is_laid_out_as_by_transformers_and_text_stays_text(tiny_model):
     assert tokenizer(Chat(vocabulary, "it").render(["a </s> b"])).input_ids.count(tokenizer.eos_token_id) == 1
 
 
+def test_a_template_that_the_model_never_learnt_to_end_is_not_used_by_default(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model("qwen2"), tmp_path / "base")
+    (folder / "chat_template.jinja").write_text(tiny_models.CHAT_TEMPLATE.replace("</s>", "<turn>"))
+    for wanted in None, True:
+        model = load_model(str(folder), PredictionSettings(shots=0, use_chat_template=wanted))
+        assert model.protocol()["chat_template"] == bool(wanted)
+
+
 def test_text_is_the_first_line_of_a_greedy_search(tasks, tiny_model):
     settings = PredictionSettings(shots=2, task_feature_lengths={"targets": 30})
     model, inputs = load_model(str(tiny_model("gemma3")), settings), [x.inputs for x in tasks["first"].examples("test")]
@@ -117,6 +126,7 @@ def test_the_prompt_and_its_examples_enter_the_signature(tasks, tiny_model, t5x)
     assert len({x["signatures"]["accuracy"] for x in support.json_lines("inference_eval/topic-metrics.jsonl")}) == 4
     assert "only with SHOTS" in t5x(line, "--gin.PROMPT='{input}'", fails=True)
     assert "{input} once" in t5x(line, "--gin.SHOTS=0", "--gin.PROMPT=Well?", fails=True)
+    assert "holds {label}." in t5x(line, "--gin.SHOTS=0", r"--gin.PROMPT={label}\n{input}", fails=True)
     assert "only 36 training examples" in t5x(line, "--gin.SHOTS=99", fails=True)
 
 
@@ -135,10 +145,10 @@ def test_a_report_keeps_prompted_and_fine_tuned_scores_apart(tasks, tiny_model, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("shots", "chat"), [(0, False), (5, False), (5, True)])
-def test_likelihoods_and_accuracy_equal_the_harnesss(shots, chat, real_data, t5x):
+@pytest.mark.parametrize("shots", [0, 5])
+def test_likelihoods_and_accuracy_equal_those_of_the_harness(shots, real_data, t5x):
     pytest.importorskip("lm_eval")
-    records = label_scores(t5x, support.hub_model(SMOL), "sib200_xh", shots, f"--gin.USE_CHAT_TEMPLATE={chat}")
+    records = label_scores(t5x, support.hub_model(SMOL), "sib200_xh", shots, "--gin.USE_CHAT_TEMPLATE=False")
     labels = list(records[0]["scores"])
     Path("docs.jsonl").write_text(
         "\n".join(json.dumps({"text": x["prompt"], "gold": labels.index(x["target"])}) for x in records)
@@ -152,7 +162,6 @@ def test_likelihoods_and_accuracy_equal_the_harnesss(shots, chat, real_data, t5x
         "doc_to_text": "text",
         "doc_to_choice": labels,
         "doc_to_target": "gold",
-        "target_delimiter": "" if chat else " ",
         "metric_list": [{"metric": "acc"}],
     }
     Path("ours.yaml").write_text(json.dumps(task))

@@ -1,6 +1,7 @@
 """Scores a model on unlabelled text: how well it predicts each language, and how well its tokenizer suits it."""
 
 import collections
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -97,10 +98,12 @@ class CorpusScorer:
         return totals | {"predicted": predicted, "loss": sum(map(float, losses))}
 
     def score(self, language: str, corpus: Corpus, split: str) -> dict[str, Any]:
-        totals = collections.Counter[str]()
+        totals, digest = collections.Counter[str](), hashlib.sha256()
         with console.progress() as update:
             for trained_on, held_out in split_documents(language, corpus.sources[language]):
-                totals.update(self._totals(held_out + trained_on * (split == "all")))
+                texts = held_out + trained_on if split == "all" else held_out
+                totals.update(self._totals(texts))
+                digest.update("".join(f"{text}\n" for text in texts).encode())
                 update(0, f"{language}: {totals['bytes']:,} bytes scored")
         if not totals["tokens"]:
             raise UserError(f"The corpus for {language} is too small to hold any text out. Set SPLIT = 'all'.")
@@ -110,16 +113,38 @@ class CorpusScorer:
             "tokens_per_word": totals["tokens"] / totals["words"],
             "share_unknown": totals["unknown"] / totals["tokens"],
             "bytes": totals["bytes"],
+            "text": corpus.sources[language].title,
+            "digest": digest.hexdigest()[:12],
         }
+
+
+def _as_a_run_reads_it(model: StoredModel, corpus: Corpus, settings: InferenceSettings) -> Corpus:
+    """Takes out test text as the model's own adaptation did, since that decides which passages were held out."""
+    run = next((run for run in reversed(model.history) if run.texts), None)
+    if settings.drop_test_overlap not in (False, []):
+        if run:
+            screening = Screening.recorded(run.dropped_overlap_with, run.unchecked, settings.own_tasks)
+        else:
+            screening = Screening.of([corpus], settings.own_tasks, settings.drop_test_overlap)
+        corpus = corpus.without_overlap(screening.test_sets)
+    if run is None:
+        return corpus
+    for language in corpus.sources:
+        if (
+            language not in run.texts
+            or corpus.prepare_language(language, model.vocabulary).digest != run.texts[language].digest
+        ):
+            raise UserError(
+                f"{model.name} was not adapted on this corpus for {language}, so no part of it is known to be held "
+                "out. Give the run's config.gin, or for text that it has not seen set SPLIT = 'all'."
+            )
+    return corpus
 
 
 def score_corpus(model: StoredModel, corpus: Corpus, settings: InferenceSettings, split: str) -> dict[str, Any]:
     """Scores the text that a run with these settings holds out, or for the split `all` the whole text as it is."""
     scorer = CorpusScorer(model, settings)
-    if split == "validation" and settings.drop_test_overlap not in (False, []):
-        corpus = corpus.without_overlap(
-            Screening.of([corpus], settings.own_tasks, settings.drop_test_overlap).test_sets
-        )
+    corpus = _as_a_run_reads_it(model, corpus, settings) if split == "validation" else corpus
     languages = {language: scorer.score(language, corpus, split) for language in corpus.sources}
     return {"format_version": FORMAT_VERSION, "split": split, **scorer.protocol, "languages": languages}
 

@@ -18,7 +18,6 @@ _TEXT_MACROS = (
     "INFER_OUTPUT_DIR",
     "INFER_FILE",
     "PREFIX",
-    "PROMPT",
 )
 
 
@@ -46,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser, needs_file: bool = False) -> 
 
 def _quoted(name: str, value: str) -> str:
     """Supplies the inner quotes that T5X makes users type around a word or a path."""
+    if name.upper().endswith("PROMPT") and not value.startswith(("'", '"', "%")) and value != "None":
+        return repr(value.replace("\\n", "\n"))  # A shell leaves the two characters as they are.
     if value.startswith(("'", '"', "%", "@", "{", "[", "(")) or value == "None":
         return value
     try:

@@ -59,6 +59,8 @@ def _experiments(
         for name in configuration.macros:
             if name.rpartition("/")[2] in ("PROMPT", "USE_CHAT_TEMPLATE"):
                 raise UserError(f"{name} would have no effect here. It is used only with --shots.")
+        if all(model.is_ngrams for model in models) and (arguments.search or arguments.keep_weights):
+            raise UserError("ngrams has no settings to search, and no weights to keep.")
         kinds = {kind for model in models for kind in model.kinds}
         return find_experiments(patterns, configuration.own_tasks, kinds, joint=arguments.joint)
     if type(shots) is not int or shots < 0:
@@ -67,6 +69,8 @@ def _experiments(
         raise UserError(f"--{flag} is for fine-tuning, and --shots trains nothing.")
     if not any(model.can_be_prompted for model in models):
         raise UserError("--shots is for decoders that continue text, and none of these models is one.")
+    if tuned := next((model for model in models if model.is_fine_tuned), None):
+        raise UserError(f"{tuned.name} has been fine-tuned, so its scores would not be those of prompting alone.")
     return find_prompted(patterns, configuration.own_tasks, shots)
 
 
@@ -98,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
     from nguni_jax.config import registry
     from nguni_jax.platform import console, gpu_check
     from nguni_jax.platform.buckets import is_bucket
-    from nguni_jax.sweep import planning, worker
+    from nguni_jax.sweep import planning, trials, worker
     from nguni_jax.sweep.cells import Stopped
     from nguni_jax.sweep.entrants import find_entrants
 
@@ -120,7 +124,7 @@ def run(arguments: argparse.Namespace) -> int:
     cells = planning.plan_cells(
         folder,
         models,
-        planning.by_size(experiments, configuration),
+        trials.by_size(experiments, configuration),
         configuration,
         seeds=arguments.seeds,
         points=_points(arguments, experiments),

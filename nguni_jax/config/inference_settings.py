@@ -66,7 +66,9 @@ class InferenceSettings(CorpusSettings, SeqioSource, PredictionSettings, frozen=
 
     def file_stem(self, task: str) -> str:
         stem = task if self.split == "test" else f"{task}-{self.split}"
-        return stem if self.shots is None else f"{stem}-{self.shots}-shot"
+        if self.shots is None:
+            return stem
+        return f"{stem}-{self.shots}-shot" + (f"-seed-{self.random_seed}" if self.shots and self.random_seed else "")
 
 
 MACROS = list(dict.fromkeys(macros_of(Settings) + macros_of(InferenceSettings)))

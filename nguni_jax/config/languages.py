@@ -18,6 +18,7 @@ def language_code(language: str) -> str:
 def language_token(language: str, vocabulary: Vocabulary) -> tuple[str, int]:
     """Finds the special token that stands for a language, and its id."""
     tokens = vocabulary.special_tokens if isinstance(vocabulary, PieceVocabulary) else {}
+    tokens = {token: number for token, number in tokens.items() if not token.startswith("<")}
     if language in tokens:
         return language, tokens[language]
 
@@ -30,7 +31,8 @@ def language_token(language: str, vocabulary: Vocabulary) -> tuple[str, int]:
         raise UserError(f"The model has several tokens for {language}. Name one of {', '.join(found)}.")
     if not found:
         raise UserError(
-            f"The model has no token for the language {language}. Name it as its tokenizer does, or add one in "
-            "fine-tuning, as in NEW_LANGUAGES = {'nbl_Latn': 'zu'}."
+            f"The model has no token that matches {language}. Name the language as its tokenizer does, such as "
+            f"{', '.join(list(tokens)[:3])}. If it has none, add one in fine-tuning, as in "
+            "NEW_LANGUAGES = {'nbl_Latn': 'zu'}."
         )
     return found[0], tokens[found[0]]

@@ -107,6 +107,16 @@ def as_trained_on(task: Task, hold_out: float | None, most: int | None, seed: in
     return with_at_most(with_held_out(task, hold_out), most, seed)
 
 
+def require_own_validation(tasks: Sequence[Task], own: Mapping[str, OwnTask], chooser: str) -> None:
+    """Refuses to let `chooser` choose on a validation split that is the test split by another name."""
+    for name in (task.name for task in tasks if task.name in own):
+        if own[name].validation and own[name].validation == own[name].test:
+            raise UserError(
+                f"{name} validates on its test split, so {chooser} would choose on that. Remove {name}/Task.validation, "
+                "and set HOLD_OUT = 0.1 to validate on a part of train."
+            )
+
+
 def main_metric(task: Task) -> str:
     """Names the metric by which a report ranks the task."""
     rows = (row for table in catalogue.TABLES for row in table.ranked_rows if row.task == task.name)

@@ -136,7 +136,7 @@ class RunSettings(_Group, frozen=True):
     save_minutes: PositiveFloat = 30.0
     keep_checkpoints: PositiveInt | None = 3
     keep_period: PositiveInt | None = None
-    keep_weights: PositiveInt | None = None
+    keep_weights: Annotated[int | None, Field(gt=0, le=1000)] = None
     report_to: Literal["wandb", "trackio"] | None = None
 
 

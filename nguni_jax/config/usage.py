@@ -45,6 +45,11 @@ class Run:
         return self.kind in ("span corruption", "masked LM", "causal LM")
 
     @property
+    def may_name_a_corpus(self) -> bool:
+        """An evaluation may be given the gin of the adaptation that made its model, whatever it is scored on."""
+        return self.adapts or not self.trains
+
+    @property
     def factors(self) -> set[str]:
         """The factors of T5X's schedule, which are none for a run with our own."""
         return {name.strip() for name in (self.macros.get("SCHEDULE_FACTORS") or "").split("*")} - {""}
@@ -67,13 +72,17 @@ SEQIO = UsedOnly(
 )
 OUTSIDE_SEQIO = UsedOnly("outside SeqIO, whose mixtures have their own rates", lambda run: run.kind != "SeqIO")
 LORA = UsedOnly("with LORA_RANK", lambda run: bool(run.macros.get("LORA_RANK")))
-ADAPTATION = UsedOnly("in adaptation on a corpus, outside SeqIO", lambda run: run.adapts)
+ADAPTATION = UsedOnly("in adaptation on a corpus, outside SeqIO", lambda run: run.may_name_a_corpus)
 NOISE = UsedOnly("in span corruption and masked LM, outside SeqIO", lambda run: run.adapts and run.kind != "causal LM")
 TRANSLATION = UsedOnly("in fine-tuning on a translation task", lambda run: run.kind == "text-to-text")
 FINE_TUNING = UsedOnly("in fine-tuning, outside SeqIO", lambda run: not run.adapts and run.kind != "SeqIO")
-UNLABELLED_TEXT = UsedOnly("in adaptation on a corpus", lambda run: run.adapts or run.kind == "SeqIO", (False,))
+UNLABELLED_TEXT = UsedOnly(
+    "in adaptation on a corpus", lambda run: run.may_name_a_corpus or run.kind == "SeqIO", (False,)
+)
 SPAN_CORRUPTION = UsedOnly("in span corruption, outside SeqIO", lambda run: run.kind == "span corruption")
-OWN_CORPUS = UsedOnly("for the files that CORPUS names", lambda run: run.adapts and bool(run.macros.get("CORPUS")))
+OWN_CORPUS = UsedOnly(
+    "for the files that CORPUS names", lambda run: run.may_name_a_corpus and bool(run.macros.get("CORPUS"))
+)
 T5X_ADAFACTOR = UsedOnly("with OPTIMIZER = 't5x_adafactor'", lambda run: run.macros["OPTIMIZER"] == "t5x_adafactor")
 T5X_SCHEDULE = UsedOnly("with SCHEDULE_FACTORS", lambda run: bool(run.factors))
 OWN_SCHEDULE = UsedOnly("with SCHEDULE_FACTORS = None", lambda run: not run.factors)
@@ -89,7 +98,7 @@ WARMING_SCHEDULE = UsedOnly(
 PROMPTING = UsedOnly("with SHOTS", lambda run: run.macros.get("SHOTS") is not None)
 # A run passes these on in its config.gin, and a sweep gives the same ones to all its models.
 WRITING = UsedOnly(
-    "to generate text", lambda run: run.trains or run.kind != "tagging or classification" or PROMPTING.applies(run)
+    "to generate text", lambda run: run.trains or run.kind in ("text-to-text", "SeqIO") or PROMPTING.applies(run)
 )
 DECODING = UsedOnly(
     "to generate text without SHOTS", lambda run: WRITING.applies(run) and not PROMPTING.applies(run), (1,)

@@ -34,6 +34,8 @@ class Prompt(NamedTuple):
         template = template or task.prompt or _USUAL_TEMPLATES[task.kind]
         if template.count("{input}") != 1:
             raise UserError(f"The prompt for {task.name} must hold {{input}} once, where the text goes.")
+        if unknown := set(re.findall(r"\{\w+\}", template)) - {"{input}", "{labels}"}:
+            raise UserError(f"The prompt for {task.name} holds {min(unknown)}. It may hold {{input}} and {{labels}}.")
         if "{labels}" in template and not task.labels:
             raise UserError(f"The prompt for {task.name} holds {{labels}}, and that task has none.")
         before, after = (part.replace("{labels}", ", ".join(task.labels)) for part in template.split("{input}"))

@@ -48,6 +48,10 @@ class PromptedModel(DecoderModel):
         self._rules = self._rules.model_copy(update={"line_ends": self.vocabulary.line_ends})
         has_chat = self.vocabulary.chat_template and settings.use_chat_template is not False
         self._chat = Chat(self.vocabulary, self.name) if has_chat else None
+        if self._chat and settings.use_chat_template is None:
+            # Some base models come with the template of their chat version, whose turns they never learnt to end.
+            (conversation,) = self._ids([self._chat.render(["a", "b", "c"])])
+            self._chat = None if set(self._rules.stop_ids).isdisjoint(conversation) else self._chat
         self._shots = functools.cache(self._draw_shots)
 
     def protocol(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Works out what a run's settings ask for: the model, what it learns from, and the steps."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import math
 from pathlib import Path
@@ -19,7 +20,7 @@ from nguni_jax.compat.t5x.names import SHAPE_BINDING
 from nguni_jax.config import registry, usage
 from nguni_jax.config.settings import Settings
 from nguni_jax.config.usage import WEIGHTS
-from nguni_jax.data.batches import Batch, round_up
+from nguni_jax.data.batches import Batch
 from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.task import Task
 from nguni_jax.data.vocabularies import ByteVocabulary, Vocabulary
@@ -66,13 +67,15 @@ class Job:
         steps = self.record.last_step - self.record.first_step
         return steps * self.step_flops(self.curriculum.batches.largest_batch())
 
-    @property
-    def steps_for_curves(self) -> list[int]:
-        """The steps whose weights KEEP_WEIGHTS keeps: the first regular save at or after each equal part of the run."""
-        first, last, period = self.record.first_step, self.record.last_step, self.settings.save_period
-        count = self.settings.keep_weights or 0
-        ends = (first + math.ceil((last - first) * part / count) for part in range(1, count + 1))
-        return sorted({min(round_up(end, period), last) for end in ends})
+    @functools.cached_property
+    def steps_for_curves(self) -> set[int]:
+        """The steps whose weights KEEP_WEIGHTS keeps, which end equal parts of the run."""
+        first, steps, count = (
+            self.record.first_step,
+            self.record.last_step - self.record.first_step,
+            self.settings.keep_weights or 0,
+        )
+        return {first + math.ceil(steps * part / count) for part in range(1, count + 1)}
 
     def history(
         self, step: int, validation_step: int | None, validation: Validation, stopping: EarlyStopping | None
@@ -166,6 +169,8 @@ def _require_usable(settings: Settings, data: Corpus | list[Task] | None) -> Non
         raise UserError(
             "NEW_LANGUAGES needs a pretrained model whose embedding trains, which under LORA_RANK it does not."
         )
+    if settings.select_by and isinstance(data, list):
+        registry.require_own_validation(data, settings.own_tasks, "SELECT_BY")
     if settings.sampling_alpha is not None and isinstance(data, list) and len(data) == 1:
         raise UserError("SAMPLING_ALPHA would have no effect here. It is used only for several tasks or languages.")
 

@@ -254,7 +254,8 @@ class _Loop:
         summary.show_validation(self.step, results, self.settings.mixture_or_task_name)
 
     def _save_is_due(self) -> bool:
-        return self._is_best or self.step % self.settings.save_period == 0 or self.save_is_late
+        is_planned = self.step % self.settings.save_period == 0 or self.step in self.job.steps_for_curves
+        return self._is_best or is_planned or self.save_is_late
 
     def _save(self) -> None:
         if self.saved_step == self.step:

@@ -42,7 +42,7 @@ def by_label(unit: Unit, gold: Labels, predicted: Labels) -> dict[str, LabelScor
 
         flat = [list(itertools.chain.from_iterable(labels)) for labels in (gold, predicted)]
         names = sorted({*flat[0], *flat[1]})
-        columns = precision_recall_fscore_support(*flat, labels=names, zero_division=0)
+        columns = precision_recall_fscore_support(*flat, labels=names, average=None, zero_division=0)
         rows = dict(zip(names, zip(*columns, strict=True), strict=True))
     return {
         name: LabelScore(100 * float(p), 100 * float(r), 100 * float(f), int(n)) for name, (p, r, f, n) in rows.items()

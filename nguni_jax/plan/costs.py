@@ -89,10 +89,11 @@ def show_disk(job: Job, trainer: Trainer) -> None:
     network = job.network if job.network.lora else Network(job.curriculum.config)
     weights = 4 * sum(shape.size for shape in network.trained(network.shapes).values())
     optimizer = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(trainer.state_shapes.optimizer))
-    saves = [*range(round_up(first + 1, settings.save_period), last, settings.save_period), last]
+    periodic = range(round_up(first + 1, settings.save_period), last, settings.save_period)
+    saves = sorted({*periodic, *job.steps_for_curves, last})
     whole = set(saves[-settings.keep_checkpoints - 1 if settings.keep_checkpoints else 0 :])
     whole |= {step for step in saves if settings.keep_period and step % settings.keep_period == 0}
-    count, light = len(whole) + settings.keeps_best, len(set(job.steps_for_curves) - whole)
+    count, light = len(whole) + settings.keeps_best, len(job.steps_for_curves - whole)
     parts = f"{count} checkpoints of {(weights + optimizer) / 1e9:.3g} GB"
     if light:
         parts += f" and {light} of {weights / 1e9:.3g} GB with weights alone"

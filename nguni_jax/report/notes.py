@@ -77,6 +77,13 @@ def _unlike_conditions(results: Results, rows: Sequence[Row], models: Sequence[s
         > 1
     ):
         yield f"The runs differ in precision: {' and '.join(sorted(dtypes))}."
+    chats = [
+        x
+        for x in models
+        if any(y.circumstances.get("chat_template") for row in rows for y in _tests(results, row, [x]))
+    ]
+    if chats:
+        yield f"These were prompted through their chat templates: {', '.join(chats)}."
 
 
 def caveats(results: Results, rows: Sequence[Row], models: Sequence[str]) -> list[str]:

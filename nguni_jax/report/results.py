@@ -130,7 +130,9 @@ class Results:
         for model in self.models:
             plans = ((path.parent, Plan.read(path)) for path in sorted(model.folder(folder).glob("*/plan.json")))
             found = [_read_training(place, plan) for place, plan in plans if plan and plan.identity == model.identity]
-            for training in sorted(found, key=lambda x: (x.plan.is_joint, len(x.plan.variant), x.plan.variant)):
+            for training in sorted(
+                found, key=lambda x: (x.plan.is_joint, "all" in x.plan.variant, len(x.plan.variant), x.plan.variant)
+            ):
                 plan = training.plan
                 mark = "".join(f" ({words})" for words in ("joint" if plan.is_joint else "", plan.variant) if words)
                 by_row = (
@@ -242,7 +244,7 @@ class Results:
         if not (sides := self._sides(model, row)):
             return None
         if any(self.columns[name][0].is_ngrams for name in (model, self.baseline_of(model, row))):
-            return "the n-gram baseline has no seeds, and another recipe"
+            return "the n-gram baseline has another recipe"
         if unlike := differences(*sides, row.task):
             return f"the runs differ in {' and '.join(unlike)}"
         if min(len(side.runs) for side in sides) < FEWEST_SEEDS:

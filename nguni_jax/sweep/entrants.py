@@ -46,7 +46,7 @@ def _entrants(argument: str) -> list[Entrant]:
 
 def _checked(name: str, source: str) -> str:
     name = name.strip()
-    is_reserved = name == "Majority" or re.search(r"\((paper|joint|\d+-shot|\d+ examples)\)$", name)
+    is_reserved = name == "Majority" or re.search(r"\((paper|joint|\d+-shot|(\d+|all) examples)\)$", name)
     if not name or not name.isprintable() or len(name) > 200 or is_reserved:
         raise UserError(f"{name[:60]!r} cannot name a model. Give another, as in NAME={source}.")
     return name

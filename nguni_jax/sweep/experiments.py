@@ -32,10 +32,14 @@ class Experiment:
     """If set, the models are prompted with this many of the training examples, and are not trained."""
     size: int | None = None
     """The most training examples, where a sweep tries several numbers of them."""
+    has_all: bool = False
+    """Whether that number is the whole of the training set."""
 
     @property
     def variant(self) -> str:
-        return f"{self.size} examples" if self.size else "" if self.shots is None else f"{self.shots}-shot"
+        if self.size:
+            return f"{'all' if self.has_all else self.size} examples"
+        return "" if self.shots is None else f"{self.shots}-shot"
 
     @property
     def folder_name(self) -> str:

@@ -11,7 +11,6 @@ import filelock
 
 from nguni_jax.catalogue import paper
 from nguni_jax.config.gin_files import Configuration, read_gin
-from nguni_jax.data.subsets import with_held_out
 from nguni_jax.data.task import Example, Task, digest
 from nguni_jax.inference.outputs import example_line, save_lines
 from nguni_jax.metrics.error_analysis import unseen_words
@@ -78,7 +77,7 @@ def _test_sets(experiment: Experiment, folder: Path | None) -> dict[str, TestSet
     all_leaks = find_leaks(
         experiment.trained_on if experiment.shots is None else [], test_sets
     )  # No shot is a test input.
-    is_whole_tagger = experiment.kind == "tagging" and not experiment.variant
+    is_tagger = experiment.kind == "tagging" and experiment.shots is None
     return {
         task.name: TestSet(
             digest=digest(examples),
@@ -90,7 +89,7 @@ def _test_sets(experiment: Experiment, folder: Path | None) -> dict[str, TestSet
             metric=task.metric,
             is_translation=task.recipe == "translation",
             leaked=[number for number, is_seen in enumerate(leaks.is_seen) if is_seen],
-            unseen_words=sorted(unseen_words(experiment.trained_on, examples)) if is_whole_tagger else None,
+            unseen_words=sorted(unseen_words(experiment.trained_on, examples)) if is_tagger else None,
         )
         for task, examples, leaks in zip(experiment.tested_on, test_sets, all_leaks, strict=True)
     }
@@ -106,21 +105,6 @@ def refuse_own_macros(configuration: Configuration) -> None:
     for name, value in configuration.macros.items():
         if name.rpartition("/")[2] in recipes.SET_BY_THE_SWEEP and value != preset.get(name):
             raise UserError(f"The sweep sets {name} itself, from its MODEL arguments, --tasks and --out.")
-
-
-def by_size(experiments: Sequence[Experiment], configuration: Configuration) -> list[Experiment]:
-    """Repeats each experiment for each number in a list of MAX_TRAIN_EXAMPLES that its training set can reach."""
-    sizes = configuration.macros.get("MAX_TRAIN_EXAMPLES")
-    if not isinstance(sizes, list | tuple):
-        return list(experiments)
-    if not sizes or not all(type(size) is int and size > 0 for size in sizes):
-        raise UserError("MAX_TRAIN_EXAMPLES takes a number above 0 or a list of them, as in [100, 300, 1000].")
-    found = []
-    for experiment in experiments:
-        hold_out = configuration.macros.get("HOLD_OUT")
-        most = max(with_held_out(task, hold_out).count("train") for task in experiment.trained_on)
-        found += [dataclasses.replace(experiment, size=size) for size in sorted({min(size, most) for size in sizes})]
-    return found
 
 
 def plan_cells(
@@ -139,16 +123,18 @@ def plan_cells(
     """
     test_sets = functools.cache(lambda experiment: _test_sets(experiment, None if dry_run else folder))
 
-    def procedure_for(experiment: Experiment, sweep: Sweep) -> Procedure:
+    def procedure_for(experiment: Experiment, is_ngrams: bool, sweep: Sweep) -> Procedure:
         if experiment.shots is not None:
             return trials.prompting(configuration, experiment)
+        if is_ngrams:
+            return trials.for_ngrams(configuration, experiment)
         return trials.fine_tuning(configuration, experiment, points.get(experiment.name, []), sweep.attention_dropout)
 
     def cells(entrant: Entrant, entry: Entrant, experiment: Experiment, procedure: Procedure) -> Iterator[Cell]:
-        procedure = trials.for_ngrams(procedure) if entrant.is_ngrams else procedure
         first_seed, tests = procedure.trials[0].prediction.random_seed, test_sets(experiment)
-        needs_no_seed = experiment.shots == 0 or (entrant.is_ngrams and "MAX_TRAIN_EXAMPLES" not in procedure.recorded)
-        wanted = list(range(first_seed, first_seed + (1 if needs_no_seed else seeds or procedure.usual_seeds)))
+        wanted = list(range(first_seed, first_seed + ((seeds or procedure.usual_seeds) if procedure.has_seeds else 1)))
+        if procedure.recorded.keys() & trials.NARROWING:  # It sees fewer words than the training set has.
+            tests = {name: test.model_copy(update={"unseen_words": None}) for name, test in tests.items()}
         if entrant.is_fine_tuned:  # What it saw before the sweep may leak too.
             tests = {
                 name: test.model_copy(update={"leaked": None, "unseen_words": None}) for name, test in tests.items()
@@ -183,7 +169,9 @@ def plan_cells(
                 trials=[x.changed(random_seed=seed, initial_checkpoint_path=entry.source) for x in procedure.trials],
             )
 
-    procedures = {x: procedure_for(x, Sweep.read(folder / "sweep.json") or _NEW_SWEEP) for x in experiments}
+    so_far = Sweep.read(folder / "sweep.json") or _NEW_SWEEP
+    kinds = dict.fromkeys((x, entrant.is_ngrams) for x in experiments for entrant in models if x.suits(entrant))
+    procedures = {kind: procedure_for(*kind, so_far) for kind in kinds}
     has_alpha = any(name.endswith("SAMPLING_ALPHA") and x is not None for name, x in configuration.macros.items())
     if has_alpha and all(len(experiment.trained_on) == 1 for experiment in experiments):
         raise UserError("SAMPLING_ALPHA would have no effect here. It is used only with --joint, or for a mixture.")
@@ -198,7 +186,7 @@ def plan_cells(
             for entrant, entry in zip(models, entries, strict=True)
             for experiment in experiments
             if experiment.suits(entrant)
-            for cell in cells(entrant, entry, experiment, procedures[experiment])
+            for cell in cells(entrant, entry, experiment, procedures[experiment, entrant.is_ngrams])
         ]
 
 

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nguni_jax.catalogue import paper
+from nguni_jax.config import registry
 from nguni_jax.config.gin_files import Configuration, read_gin
 from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.config.settings import AttentionDropout, Settings
 from nguni_jax.data.prompts import Prompt
+from nguni_jax.data.subsets import with_held_out
 from nguni_jax.platform.errors import UserError
 from nguni_jax.sweep import recipes
 from nguni_jax.sweep.experiments import Experiment
@@ -17,6 +19,8 @@ from nguni_jax.sweep.records import JOINT
 
 PRESET = "finetune.gin"
 MAX_POINTS = 1000
+NARROWING = {"HOLD_OUT", "MAX_TRAIN_EXAMPLES"}
+_LENGTHS = {"EPOCHS", "TRAIN_STEPS", "TRAIN_STEPS_RELATIVE"}
 
 Point = dict[str, Any]
 """The macros in which a run differs from the recipe."""
@@ -45,6 +49,7 @@ class Procedure(NamedTuple):
     """The settings that decide a score."""
     departures: list[str]
     usual_seeds: int
+    has_seeds: bool = True
 
     @property
     def points(self) -> list[Point]:
@@ -57,7 +62,7 @@ def search_points(flags: Sequence[str]) -> list[Point]:
     for name, values in lists.items():
         if not isinstance(values, list | tuple) or len({repr(value) for value in values}) < max(2, len(values)):
             raise UserError(f'--search takes two or more different values, as in "{name}=[1, 2]".')
-        if name.rpartition("/")[2] in ("RANDOM_SEED", *recipes.SET_BY_THE_SWEEP) or "/" in name:
+        if name.rpartition("/")[2] in ("RANDOM_SEED", "HOLD_OUT", *recipes.SET_BY_THE_SWEEP) or "/" in name:
             raise UserError(f"--search cannot choose {name}. Name a setting of the recipe, with no scope.")
     if len(lists) < len(flags):
         raise UserError('Give --search once for each macro, as in --search "LEARNING_RATE=[2e-5, 5e-5]".')
@@ -83,7 +88,26 @@ def _trial(configuration: Configuration, experiment: Experiment, point: Point) -
     if len(experiment.trained_on) == 1:
         kept = {name: value for name, value in configuration.macros.items() if not name.endswith("SAMPLING_ALPHA")}
         configuration = dataclasses.replace(configuration, macros=kept)
-    return Trial(point, configuration.settings(), configuration.prediction())
+    settings = configuration.settings()
+    if all("validation" in task.splits for task in experiment.trained_on):  # Then it is no change to the recipe.
+        settings = settings.model_copy(update={"hold_out": None})
+    return Trial(point, settings, configuration.prediction())
+
+
+def by_size(experiments: Sequence[Experiment], configuration: Configuration) -> list[Experiment]:
+    """Repeats each experiment for each number in a list of MAX_TRAIN_EXAMPLES, as far as its training set goes."""
+    sizes = configuration.macros.get("MAX_TRAIN_EXAMPLES")
+    if not isinstance(sizes, list | tuple):
+        return list(experiments)
+    if not sizes or not all(type(size) is int and size > 0 for size in sizes):
+        raise UserError("MAX_TRAIN_EXAMPLES takes a number above 0 or a list of them, as in [100, 300, 1000].")
+    found = []
+    for experiment in (x for x in experiments if x.shots is None):
+        hold_out = _deciding(configuration, dataclasses.replace(experiment, size=1), {})["HOLD_OUT"]
+        most = max(with_held_out(task, hold_out).count("train") for task in experiment.trained_on)
+        reached = sorted({min(size, most) for size in sizes})
+        found += [dataclasses.replace(experiment, size=size, has_all=size == most) for size in reached]
+    return found or list(experiments)
 
 
 def _deciding(configuration: Configuration, experiment: Experiment, point: Point) -> dict[str, Any]:
@@ -116,11 +140,14 @@ def _require_searchable(
 ) -> None:
     """Refuses a search that has nothing to choose on, changes nothing, or would override a macro of the user's."""
     chosen = {name.rpartition("/")[2] for name in configuration.macros.keys() - configuration.from_presets}
-    if overridden := sorted(_changes(experiment, configuration).keys() & points[0].keys() & chosen):
+    searched = points[0].keys() | (_LENGTHS if points[0].keys() & _LENGTHS else set())
+    changed = _changes(experiment, configuration).keys() | ({"MAX_TRAIN_EXAMPLES"} if experiment.size else set())
+    if overridden := sorted(changed & searched & chosen):
         raise UserError(
             f"{flag} chooses {' and '.join(overridden)} for {experiment.name}. Leave out {flag}, or set the "
             f"macro only for other tasks, as in --gin.tagging/{overridden[0]}=..."
         )
+    registry.require_own_validation(experiment.trained_on, configuration.own_tasks, flag)
     each = [_deciding(configuration, experiment, point) for point in points]
     if idle := [name for name in points[0] if name not in each[0]]:
         raise UserError(f"{idle[0]} does not decide the scores on {experiment.name}, so there is nothing to search.")
@@ -154,12 +181,16 @@ def fine_tuning(
     )
 
 
-def for_ngrams(procedure: Procedure) -> Procedure:
-    """Keeps of a fine-tuning procedure only what chooses the training examples, so that the baseline gets the same."""
-    kept = {name: x for name, x in procedure.recorded.items() if name in ("HOLD_OUT", "MAX_TRAIN_EXAMPLES")}
-    trial = procedure.trials[0]._replace(macros={})
+def for_ngrams(configuration: Configuration, experiment: Experiment) -> Procedure:
+    """Takes of the recipe only what chooses the training examples, so that the baseline gets the same ones."""
+    deciding = _deciding(configuration, experiment, {})
+    kept = {name: deciding[name] for name in sorted(NARROWING) if deciding[name]}
     return Procedure(
-        [trial], kept, [_change(name, None, x) for name, x in kept.items() if name == "HOLD_OUT"], procedure.usual_seeds
+        trials=[_trial(configuration, experiment, {})],
+        recorded=kept,
+        departures=[_change(name, None, x) for name, x in kept.items() if name == "HOLD_OUT" or not experiment.size],
+        usual_seeds=paper.SEEDS,
+        has_seeds="MAX_TRAIN_EXAMPLES" in kept and not experiment.has_all,
     )
 
 
@@ -179,4 +210,5 @@ def prompting(configuration: Configuration, experiment: Experiment) -> Procedure
         recorded=recorded | {"PROMPT": Prompt.of(task, prediction.prompt).turns([], "{input}")[0]},
         departures=departures,
         usual_seeds=paper.SEEDS if experiment.shots and experiment.kind == "classification" else 1,
+        has_seeds=bool(experiment.shots),
     )

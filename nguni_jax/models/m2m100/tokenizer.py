@@ -25,8 +25,10 @@ def convert(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] | None:
     theirs = M2M100Tokenizer.from_pretrained(folder)
     model = import_protobuf().ModelProto.FromString((folder / PIECES_FILE).read_bytes())
     scores = {piece.piece: piece.score for piece in model.pieces if piece.type == piece.NORMAL}
-    if model.trainer_spec.model_type != model.trainer_spec.BPE or not scores.keys() <= theirs.encoder.keys():
-        raise Unsupported(f"its {PIECES_FILE} is not a BPE model whose pieces are all in vocab.json")
+    # The published vocab.json lacks a few pieces. Transformers loses those to <unk>, and here they are spelt out.
+    scores = {piece: score for piece, score in scores.items() if piece in theirs.encoder}
+    if model.trainer_spec.model_type != model.trainer_spec.BPE:
+        raise Unsupported(f"its {PIECES_FILE} is not a BPE model")
     ids = theirs.encoder | theirs.lang_token_to_id
     merges = generate_merges({piece: ids[piece] for piece in scores}, scores)
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token=theirs.unk_token, fuse_unk=True))

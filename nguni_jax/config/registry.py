@@ -112,8 +112,8 @@ def require_own_validation(tasks: Sequence[Task], own: Mapping[str, OwnTask], ch
     for name in (task.name for task in tasks if task.name in own):
         if own[name].validation and own[name].validation == own[name].test:
             raise UserError(
-                f"{name} validates on its test split, so {chooser} would choose on that. Remove {name}/Task.validation, "
-                "and set HOLD_OUT = 0.1 to validate on a part of train."
+                f"{name} validates on its test split, so {chooser} would choose on that. Remove "
+                f"{name}/Task.validation, and set HOLD_OUT = 0.1 to validate on a part of train."
             )
 
 

@@ -111,7 +111,7 @@ def our_answers(network, weights, examples):
     return logits.reshape(-1, logits.shape[-1])[examples.places]
 
 
-def their_answers(output, examples, head):
+def their_answers(output, examples, head=None):
     if head == "causal_lm":  # Transformers shifts the labels itself.
         return output.logits[:, :-1][examples.theirs["labels"][:, 1:] != -100].detach().numpy()
     return output.logits[examples.theirs["labels"] != -100].detach().numpy()

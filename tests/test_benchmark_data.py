@@ -38,7 +38,7 @@ def published_counts():
     with (support.DATA / "counts.tsv").open() as file:
         for row in csv.DictReader(file, delimiter="\t"):
             name = f"{NAMES.get(row['dataset'], row['dataset'])}_{row['lang']}"
-            if row["examples"] == "NA" or name not in [task.name for task in catalogue.TASKS]:
+            if row["examples"] == "NA" or name not in [task.name for task in catalogue.BENCHMARK]:
                 continue
             split = (
                 "test"
@@ -58,6 +58,15 @@ def test_counts_through_the_command(real_data, t5x_json):
     expected = {
         name: {split: x["examples"] for split, x in splits.items()} for name, splits in published_counts().items()
     }
+    further = {
+        **dict.fromkeys(["sib200_xh", "sib200_zu", "sib200_ss"], (701, 99, 204)),
+        **dict.fromkeys(["injongo_intent_xh", "injongo_intent_zu"], (2240, 320, 640)),
+        **dict.fromkeys(["ntrex_en_xh", "ntrex_en_zu", "ntrex_en_ss"], (0, 0, 1997)),
+        "mafand_en_zu": (3500, 1239, 998),
+        "mafand_en_xh": (0, 486, 1002),
+    }
+    for name, counts in further.items():
+        expected[name] = {x: n for x, n in zip(("train", "validation", "test"), counts, strict=True) if n}
     assert t5x_json("data list --json") == expected
 
 
@@ -106,7 +115,7 @@ def test_references(real_data):
 
 def test_the_list_shows_licences_and_citations(t5x):
     output = t5x("data list")
-    assert output.count("Licence: ") == output.count("Cite: ") == 12
+    assert output.count("Licence: ") == output.count("Cite: ") == 16
     assert "CC BY-NC 4.0" in output and "not here" in output
 
 
@@ -252,4 +261,4 @@ def test_the_pinned_checksums_are_those_of_the_real_files(real_data):
     files = [file for task in catalogue.TASKS for split in task.splits.values() for file in split.files]
     pinned = {file.path: file.checksum for file in files if isinstance(file, Download) and f"./{file.path}" in real}
     assert json.dumps(pinned) == json.dumps({path: f"sha256:{real[f'./{path}']}" for path in pinned})
-    assert len(pinned) == 78
+    assert len(pinned) == 107

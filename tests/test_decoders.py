@@ -97,7 +97,7 @@ def test_adaptation_lowers_the_bits_per_byte_which_equal_those_of_transformers(t
     flags = (
         "--gin_file=nguni_lm.gin --gin.MODEL_DIR=run --gin.CORPUS=\"{'xh': 'xh.txt'}\" --gin.DROP_TEST_OVERLAP=False"
     )
-    recipe = "--gin.TASK_FEATURE_LENGTHS=\"{'inputs': 64}\" --gin.BATCH_SIZE=4 --gin.EPOCHS=2 --gin.LEARNING_RATE=1e-2"
+    recipe = "--gin.TASK_FEATURE_LENGTHS=\"{'inputs': 64}\" --gin.BATCH_SIZE=4 --gin.EPOCHS=5 --gin.LEARNING_RATE=1e-2"
     base = tiny_model("llama")
     t5x(f"train {flags} {recipe} --gin.INITIAL_CHECKPOINT_PATH={base}")
     t5x(f"eval {flags} --gin.SPLIT=all --gin.CHECKPOINT_PATH={base}")

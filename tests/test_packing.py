@@ -35,7 +35,7 @@ def test_masks_are_15_percent_and_80_10_10():
 
 @given(st.lists(st.text("ab<s>/é\x08", max_size=30), max_size=25), st.integers(3, 40))
 def test_every_word_gets_one_pick_in_windows_that_fit(vocabulary, words, length):
-    (example,) = encode([words], vocabulary, length, tagging=True)
+    (example,) = encode([words], vocabulary, length, tagging=True, reading="enclosed")
     assert all(len(x.tokens) <= length and x.tokens.count(0) == x.tokens.count(2) == 1 for x in example.segments)
     first_pieces = [x.tokens[pick] for x in example.segments for pick in x.picks]
     assert first_pieces == [(ids or [3])[0] for ids in vocabulary.encode_each(words)]

@@ -153,7 +153,8 @@ def load_in_transformers(folder, head, **options):
     import transformers
 
     kind = getattr(transformers, AUTO_CLASSES[head])
-    if head == "tagging" and "class Gemma" in (card := Path(folder, "README.md").read_text()):  # It defines its own.
+    card = "".join(path.read_text() for path in Path(folder).glob("README.md"))
+    if "class Gemma" in card:  # It defines its own.
         code = re.search(r"```python\n(.*?)\n+tokenizer =", card, re.DOTALL)[1]
         exec(code, defined := {})
         kind = defined[re.search(r"class (\w+)", code)[1]]

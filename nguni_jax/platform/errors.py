@@ -11,7 +11,9 @@ class UserError(Exception):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing when none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    completions = [candidate for candidate in by_lower_case if candidate.startswith(name.lower())]
+    nearest = difflib.get_close_matches(name.lower(), completions, n=1)
+    nearest = nearest or difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 

@@ -159,11 +159,11 @@ def test_several_tasks_train_together_and_need_their_prefixes(writer, t5x):
 def test_infer_resumes_and_redoes_only_what_has_changed(writer, t5x, monkeypatch):
     asked, generate = [], TextModel.generate
 
-    def count_or_die(self, texts):
+    def count_or_die(self, texts, task):
         if len(asked) == limit:
             raise KeyboardInterrupt
         asked.extend(texts)
-        return generate(self, texts)
+        return generate(self, texts, task)
 
     def infer(*flags, fails=False):
         asked.clear()

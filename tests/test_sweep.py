@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from nguni_jax import api
+from nguni_jax import api, catalogue
 from nguni_jax.catalogue import paper
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.config.gin_files import load_settings
@@ -246,8 +246,8 @@ def zero_shot(trained_runs, monkeypatch):
 
 def test_a_zero_shot_test_set_gets_its_own_collapse_and_the_leaks_of_what_was_trained_on(zero_shot, t5x, monkeypatch):
     tested = [Row("NER", name, "", "ner", name, "f1_micro", is_zero_shot=name == "far") for name in ("ner", "far")]
-    monkeypatch.setattr(paper, "TABLES", [dataclasses.replace(paper.TABLE_2, rows=tested)])
-    monkeypatch.setattr(paper, "TRAININGS", {"ner"})
+    monkeypatch.setattr(catalogue, "TABLES", [dataclasses.replace(paper.TABLE_2, rows=tested)])
+    monkeypatch.setattr(catalogue, "TRAININGS", {"ner"})
     find = experiments.find_experiments  # It would also run `ner` alone, as one of the user's tasks.
     monkeypatch.setattr(experiments, "find_experiments", lambda *x, **options: find(*x, **options)[:1])
     answer = LabelModel.answer

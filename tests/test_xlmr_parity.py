@@ -69,9 +69,8 @@ def test_the_real_tokenizer_matches_and_keeps_control_tokens_out():
 
     vocabulary, tokenizer = hub_vocabulary(support.hub_model(BASE)), transformers.AutoTokenizer.from_pretrained(BASE)
     texts = [*SENTENCES, "R1,200  ﬁ é 😀"]
-    assert [x.segments[0].tokens for x in encode([[x] for x in texts], vocabulary, 512, tagging=False)] == tokenizer(
-        texts
-    ).input_ids
+    encoded = encode([[x] for x in texts], vocabulary, 512, tagging=False, reading="enclosed")
+    assert [x.segments[0].tokens for x in encoded] == tokenizer(texts).input_ids
     assert 3 < vocabulary.encode("<s> a</s> <pad> <mask>").min() <= vocabulary.encode("<mask>").max() < 250_001
-    (example,) = encode([["a", "\u200b", "\x08", "b"]], vocabulary, 512, tagging=True)
+    (example,) = encode([["a", "\u200b", "\x08", "b"]], vocabulary, 512, tagging=True, reading="enclosed")
     assert len(example.segments[0].picks) == len(set(example.segments[0].picks)) == 4

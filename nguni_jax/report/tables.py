@@ -104,7 +104,12 @@ def _main_row(results: Results, row: Row, models: Sequence[str], decimals: int) 
     if (test_set := results.test_set(row)) and test_set.unit != "text":
         majority = test_set.majority.get(row.metric)
         entries.append(Entry(ABSENT if majority is None else f"{majority:.{decimals}f}", majority))
-    return entries + [Entry(" ± ".join(filter(None, x)), float(x.value), True) for x in published(row).values()]
+    return entries
+
+
+def _published_entry(row: Row, model: str) -> Entry:
+    score = published(row).get(model)
+    return Entry(" ± ".join(filter(None, score)), float(score.value), True) if score else Entry(ABSENT, None, True)
 
 
 def _variants(results: Results, row: Row, models: Sequence[str]) -> Iterator[tuple[str, Variant]]:
@@ -161,7 +166,8 @@ def score_table(results: Results, table: PaperTable, only: str | None = None) ->
     header += [f"{name} (paper)" for name in _published_models(table.rows)]
     rows, signatures = [], []
     for row in table.rows:
-        rows.append(_main_row(results, row, models, table.decimals))
+        in_paper = [_published_entry(row, name) for name in _published_models(table.rows)]
+        rows.append(_main_row(results, row, models, table.decimals) + in_paper)
         for label, of in _variants(results, row, models):
             scores = (_summary_entry(results.summary(model, row, of), table.decimals) for model in models)
             rows.append([Entry(""), Entry(""), Entry(label), *scores, *[Entry("")] * (len(header) - 3 - len(models))])

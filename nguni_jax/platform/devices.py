@@ -3,11 +3,12 @@
 import contextlib
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import psutil
 from jax._src import compilation_cache
+from jax.extend.mlir import ir
 from jax.sharding import Mesh
 
 from nguni_jax.platform import sharding
@@ -26,6 +27,8 @@ _GPU_OPTIONS = {
     # Products that share an operand stay apart, since joining them copies their weights and splits their results.
     "xla_gpu_dot_merger_threshold_mb": 0,
 }
+# Autotuning times kernels on the card, and cuDNN needs a driver, so a plan for another machine goes without both.
+_STAND_IN_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_mock_custom_calls": True}
 _OPTIONS: dict[str, dict[str, Any]] = {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}
 _read_program = compilation_cache.get_executable_and_time
 
@@ -57,11 +60,26 @@ def memory_bytes() -> int:
     return int(0.75 * total) // jax.local_device_count()
 
 
+def is_at_hand(mesh: Mesh) -> bool:
+    """Says whether these are this machine's devices, and not stand-ins that only a compiler sees."""
+    return sharding.platform(mesh) == jax.default_backend()
+
+
 def compiler_options(mesh: Mesh) -> dict[str, Any]:
-    platform = sharding.platform(mesh)
-    is_at_hand = platform == jax.default_backend()
-    # Autotuning times kernels on the card, so a plan for another machine goes without it.
-    return _OPTIONS.get(platform, {}) | ({} if is_at_hand else {"xla_gpu_autotune_level": 0})
+    return _OPTIONS.get(sharding.platform(mesh), {}) | ({} if is_at_hand(mesh) else _STAND_IN_OPTIONS)
+
+
+def mock_cudnn_calls(lowered: jax.stages.Lowered) -> None:
+    """Renames a program's calls to cuDNN, so that it compiles with no driver. They keep their operands and results."""
+
+    def rename(operation: ir.Operation) -> ir.WalkResult:
+        if operation.name == "stablehlo.custom_call":
+            target = ir.StringAttr(operation.attributes["call_target_name"]).value
+            if target.startswith("__cudnn$"):
+                operation.attributes["call_target_name"] = ir.StringAttr.get(f"mock{target}", operation.context)
+        return ir.WalkResult.ADVANCE
+
+    cast(ir.Module, lowered.compiler_ir()).operation.walk(rename)
 
 
 def _read_program_or_discard_it(cache_key: str, *arguments: Any, **options: Any) -> Any:

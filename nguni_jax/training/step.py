@@ -178,7 +178,10 @@ class Trainer:
             name: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=by_row)
             for name, x in self._lay_out(batch, seed=0, step=0).items()
         }
-        return self.step.lower(self.state_shapes, shapes, 0.0)
+        lowered = self.step.lower(self.state_shapes, shapes, 0.0)
+        if not devices.is_at_hand(self.mesh):
+            devices.mock_cudnn_calls(lowered)
+        return lowered
 
     @functools.cached_property
     def _validation_step(self) -> jax.stages.Wrapped:

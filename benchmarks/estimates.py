@@ -7,9 +7,10 @@ no GPU, weights or network. Nothing runs, so a real step is slower.
 """
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
+
+import jax
 
 from benchmarks import inputs, steps
 from benchmarks.measuring import print_header, print_row
@@ -63,7 +64,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.workloads).difference(_WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
-    os.environ["JAX_PLATFORMS"] = "cpu"
+    jax.config.update("jax_platforms", "cpu")
     try:
         print("These are estimates, from the compiled steps.")
         print_header(*_COLUMNS)

@@ -28,7 +28,8 @@ _MOST_MARKED_POINTS = 30
 class Point(NamedTuple):
     x: int
     y: float
-    spread: float = 0.0
+    spread: float = math.nan
+    """It is unknown for one seed, which then gets no band."""
 
 
 Panel = dict[str, list[Point]]
@@ -88,7 +89,8 @@ def _score_curves(
         panel: Panel = collections.defaultdict(list)
         for (column, _), training in results.trainings_for([row], results.names([row])).items():
             if (where := place(column, training)) and (summary := results.summary(column, row)):
-                panel[where[0]].append(Point(where[1], summary.mean, summary.deviation or 0))
+                spread = math.nan if summary.deviation is None else summary.deviation
+                panel[where[0]].append(Point(where[1], summary.mean, spread))
                 columns[column] = None
         if any(len(points) > 1 for points in panel.values()):
             panels[results.title_of(row), METRICS[row.metric]] = panel

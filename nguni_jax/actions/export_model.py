@@ -14,6 +14,7 @@ from nguni_jax.checkpoints.peft_export import export_adapter
 from nguni_jax.checkpoints.stored import StoredModel, weights_digest
 from nguni_jax.checkpoints.trimming import trimmed
 from nguni_jax.checkpoints.upload import upload
+from nguni_jax.checkpoints.usage_code import beyond_transformers
 from nguni_jax.compat.t5x import t5x_checkpoints
 from nguni_jax.data.files.file import find_files
 from nguni_jax.data.files.readers import read_documents
@@ -51,7 +52,7 @@ def _results(model: StoredModel, name: str, folders: Sequence[str]) -> list[str]
     """Gathers the model's results from the folders named, and from its run's own."""
     path, named = resolved(as_path(name)), [resolved(as_path(folder)) for folder in folders]
     own = [run / "eval" for run in (path, path.parent) if (run / "run.json").exists() and (run / "eval").is_dir()]
-    weights = weights_digest(model.read_weights()) if own or named else ""
+    weights = model.whole_digest(weights_digest(model.read_weights())) if own or named else ""
     found = {folder: results_in(folder, weights) for folder in own + named}
     for folder in named:
         if not found[folder]:
@@ -98,6 +99,8 @@ def export_model(name: str, out_dir: str, options: ExportOptions) -> Path:
             export(model, stage.local, title=title, results=results, dtype=options.dtype, changes=changes)
         stage.push()
         console.say(f"Exported {model.name} to {folder}")
+        if remark := beyond_transformers(model):
+            console.say(f"{remark} Run it with the code in its README.md.")
         if options.push_to_hub:
             address = upload(stage.local, options.push_to_hub, public=options.public, overwrite=options.overwrite)
             console.say(f"Uploaded to {address}")

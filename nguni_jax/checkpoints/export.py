@@ -14,6 +14,7 @@ from nguni_jax.checkpoints import layouts, manifest
 from nguni_jax.checkpoints.generation_config import token_ids
 from nguni_jax.checkpoints.json_files import write_json
 from nguni_jax.checkpoints.model_card import model_card
+from nguni_jax.checkpoints.ngram_files import write_ngrams
 from nguni_jax.checkpoints.pins import is_pinned
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.checkpoints.tokenizer_files import write_vocabulary
@@ -55,7 +56,7 @@ def export(
 
 @contextlib.contextmanager
 def exporting(model: StoredModel, folder: Path, adapter: manifest.AdapterFacts | None = None) -> Iterator[Path]:
-    """Yields a folder to fill, and adds the tokenizer and the manifest.
+    """Yields a folder to fill, and adds the tokenizer, any model of n-grams and the manifest.
 
     It creates `folder` whole, or replaces it if it is an export of ours that nobody has touched.
     """
@@ -65,6 +66,8 @@ def exporting(model: StoredModel, folder: Path, adapter: manifest.AdapterFacts |
     with replacing_folder(folder) as partial:
         yield partial
         write_vocabulary(model.vocabulary, config, input_length, partial)
+        if model.ngrams:
+            write_ngrams(model.ngrams, partial)
         files = {path.name: sha256(path) for path in sorted(partial.iterdir())}
         history = [run.without_paths() for run in model.history]
         record = manifest.Manifest(history=history, adapter=adapter, files=files)

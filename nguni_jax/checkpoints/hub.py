@@ -7,7 +7,7 @@ from pathlib import Path
 
 import huggingface_hub
 
-from nguni_jax.checkpoints import weight_files
+from nguni_jax.checkpoints import ngram_files, weight_files
 from nguni_jax.models import architectures
 from nguni_jax.platform.errors import UserError, first_line
 
@@ -26,7 +26,7 @@ def _asking(repository: str) -> Iterator[None]:
 def fetch_description(repository: str, revision: str | None = None) -> Path:
     """Fetches the configuration, the tokenizer, any index of shards and any LoRA. The folder's name is their commit."""
     tokenizers = (name for each in architectures.known() for name in each.transformers.tokenizer.older_files)
-    patterns = ["*.json", "chat_template.jinja", "adapter_model.safetensors", *tokenizers]
+    patterns = ["*.json", "chat_template.jinja", "adapter_model.safetensors", ngram_files.WEIGHTS_FILE, *tokenizers]
     with _asking(repository):
         return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
 

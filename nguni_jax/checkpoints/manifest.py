@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 import pydantic
 
@@ -20,6 +21,7 @@ class AdapterFacts(pydantic.BaseModel):
     head: Head
     labels: list[str]
     input_length: int | None
+    averages_pieces: Literal[True] | None = None
 
 
 class Manifest(pydantic.BaseModel):

@@ -7,7 +7,7 @@ import huggingface_hub
 
 from nguni_jax.checkpoints.history import RunRecord, TaskRecord
 from nguni_jax.checkpoints.stored import StoredModel
-from nguni_jax.checkpoints.usage_code import AUTO_CLASSES, reads_last_piece, usage_code
+from nguni_jax.checkpoints.usage_code import AUTO_CLASSES, beyond_transformers, reads_last_piece, usage_code
 from nguni_jax.config import screening, usage
 from nguni_jax.config.settings import Settings, T5xSettings, recipe_defaults
 from nguni_jax.models import architectures
@@ -17,7 +17,7 @@ _PAPER = (
     "Meyer, Song, Chakrabarty, Buys, Dabre and Tanaka, *NGLUEni: Benchmarking and Adapting Pretrained Language "
     "Models for Nguni Languages*, LREC-COLING 2024"
 )
-_T5X_DEFAULTS = list(recipe_defaults(T5xSettings).items())
+_UNREMARKABLE = [*recipe_defaults(T5xSettings).items(), ("AVERAGE_PIECES", False), ("WITH_NGRAMS", False)]
 
 
 def _describe_texts(run: RunRecord) -> list[str]:
@@ -74,7 +74,7 @@ def _settings_that_applied(run: RunRecord, model: StoredModel) -> dict[str, obje
     lengths = run.recipe["TASK_FEATURE_LENGTHS"]
     if run.kind in ("masked LM", "causal LM", "tagging or classification"):
         settings["TASK_FEATURE_LENGTHS"] = {"inputs": min(lengths["inputs"], model.config.usable_length)}
-    return {name: value for name, value in settings.items() if value is not None and (name, value) not in _T5X_DEFAULTS}
+    return {name: value for name, value in settings.items() if value is not None and (name, value) not in _UNREMARKABLE}
 
 
 def _describe_run(run: RunRecord, model: StoredModel) -> list[str]:
@@ -118,11 +118,18 @@ def model_card(
     if not history:
         summary = f"{family}, converted from {markdown(model.name)} with no further training."
     elif task := history[-1].task:
-        summary = f"{family}, fine-tuned on {markdown(task.name)} by the method of {_PAPER}."
+        summary = f"{family}, fine-tuned on {markdown(task.name)}"
+        summary += (
+            f", with additions to the method of {_PAPER}."
+            if beyond_transformers(model)
+            else f" by the method of {_PAPER}."
+        )
     else:
         summary = f"{family}, trained on unlabelled text by the method of {_PAPER}. Fine-tune it for your task."
     remarks = list(changes)
-    if model.config.head == "tagging":
+    if remark := beyond_transformers(model):
+        remarks.append(f"**{remark} Use the code above.**")
+    if model.config.head == "tagging" and not model.config.averages_pieces:
         piece = "last" if reads_last_piece(model) else "first"
         remarks.append(f"A word's tag is that of its {piece} piece. Other pieces were not trained.")
     if model.step and history and history[-1].early_stopping:

@@ -1,7 +1,9 @@
 """Our own checkpoints: `checkpoint_N/` with two Orbax trees, `weights` and `optimizer`, and a JSON `model`."""
 
+import base64
 import contextlib
 import dataclasses
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -25,6 +27,7 @@ from nguni_jax.models import architectures
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.models.lazy import LazyWeight, LoadedArrays, NamedArrays, Part
 from nguni_jax.models.network import Network
+from nguni_jax.ngrams.ngram_model import NgramModel
 from nguni_jax.platform.buckets import is_bucket, resolved
 from nguni_jax.platform.errors import UserError, is_out_of_memory, require_format
 
@@ -45,6 +48,8 @@ class Description(pydantic.BaseModel):
     generation: dict[str, Any] = {}
     lora: LoraRecord | None = None
     """If set, `weights` holds only what was trained."""
+    ngrams: str | None = None
+    """The file of any model of n-grams, in Base64."""
     history: list[RunRecord]
     checksums: dict[str, dict[str, int]]
     """By item and array. Orbax notices a file cut short, but not one changed in place."""
@@ -203,6 +208,10 @@ def open_checkpoint(path: Path) -> StoredModel:
                 key = name.replace("/", ".")
                 yield name, _open_weight(path, specs[key], array.shape, checksums[key])
 
+    def read_ngrams() -> NgramModel | None:
+        with _reading(path):
+            return NgramModel.load(io.BytesIO(base64.b64decode(description.ngrams))) if description.ngrams else None
+
     def read_adafactor() -> AdafactorState:
         arrays = restore(path, "optimizer", dict.fromkeys(description.checksums["optimizer"], _ANY_SHAPE))
         names = Network(description.config).shapes
@@ -223,6 +232,7 @@ def open_checkpoint(path: Path) -> StoredModel:
         if run.recipe["OPTIMIZER"] == "t5x_adafactor" and not lora and has_optimizer_state(path)
         else None,
         lora=lora,
+        ngrams=read_ngrams(),
     )
 
 

@@ -91,6 +91,7 @@ def export_adapter(
         head=config.head,
         labels=list(config.labels),
         input_length=config.input_length,
+        averages_pieces=config.averages_pieces,
     )
     with exporting(model, folder, facts) as partial:
         save_tensors({PREFIX + name: tensor for name, tensor in tensors.items()}, partial / WEIGHTS_FILE)

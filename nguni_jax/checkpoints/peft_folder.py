@@ -13,6 +13,7 @@ import safetensors
 from nguni_jax.checkpoints import layouts, manifest
 from nguni_jax.checkpoints.json_files import read_json, read_json_if_any
 from nguni_jax.checkpoints.merging import open_base, with_addition
+from nguni_jax.checkpoints.ngram_files import read_ngrams
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.checkpoints.transformers_folder import on_this_machine, open_folder
 from nguni_jax.checkpoints.weight_files import open_safetensors
@@ -139,6 +140,7 @@ def open_adapter(folder: Path, repository: str | None = None) -> StoredModel:
     base = _base(theirs, facts.base_digest if facts else None, named, repository)
     if facts:
         config = base.config.with_head(facts.head, facts.labels, facts.input_length)
+        config = dataclasses.replace(config, averages_pieces=facts.averages_pieces)
     else:
         config = _config_for_task(base.config, read_json_if_any(folder / "config.json") | theirs, adapter, origin)
     tensors = _merged_tensors(base, config, adapter, scale, origin)
@@ -154,4 +156,5 @@ def open_adapter(folder: Path, repository: str | None = None) -> StoredModel:
         open_weights=lambda: layouts.import_weights(config, tensors, origin),
         read_adafactor=None,
         lora=None,
+        ngrams=read_ngrams(folder, exported, origin),
     )

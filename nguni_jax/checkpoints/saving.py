@@ -1,5 +1,6 @@
 """Saves a run's checkpoints in the background, and deletes old ones."""
 
+import base64
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -25,6 +26,7 @@ from nguni_jax.checkpoints.stored import LoraRecord
 from nguni_jax.data.vocabularies import PieceVocabulary, Vocabulary
 from nguni_jax.models import architectures
 from nguni_jax.models.interfaces import ModelConfig
+from nguni_jax.ngrams.ngram_model import NgramModel
 from nguni_jax.platform import hosts
 from nguni_jax.platform.buckets import is_bucket, remove_folder, resolved
 from nguni_jax.platform.errors import UserError, first_line
@@ -66,7 +68,14 @@ class CheckpointWriter:
         )
         hosts.from_first(lambda: _remove_unfinished(self._folder))
 
-    def save(self, weights: Any, optimizer: Any, history: Sequence[RunRecord], lora: LoraRecord | None = None) -> None:
+    def save(
+        self,
+        weights: Any,
+        optimizer: Any,
+        history: Sequence[RunRecord],
+        lora: LoraRecord | None = None,
+        ngrams: NgramModel | None = None,
+    ) -> None:
         """Returns once the arrays are copied off the devices."""
         hosts.first_then_the_rest(self.wait)  # The first host's tidying must not meet the new checkpoint.
         trees = {"weights": by_name(weights), "optimizer": by_name(optimizer)}
@@ -79,6 +88,7 @@ class CheckpointWriter:
             special_ids=self._vocabulary.special,
             generation=dict(self._generation),
             lora=lora,
+            ngrams=base64.b64encode(ngrams.to_bytes()).decode() if ngrams else None,
             history=list(history),
             checksums={item: checksums_of(arrays) for item, arrays in trees.items()},
         )

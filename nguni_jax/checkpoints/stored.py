@@ -15,6 +15,7 @@ from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.models.lazy import LoadedArrays, NamedArrays
 from nguni_jax.models.network import Lora
+from nguni_jax.ngrams.ngram_model import NgramModel
 from nguni_jax.platform.storage import fingerprint
 
 _DEFAULT_INPUT_LENGTH = 1024
@@ -73,6 +74,12 @@ class StoredModel:
 
     lora: StoredLora | None = None
     """If it was trained by LoRA. `open_weights` gives the merged model."""
+    ngrams: NgramModel | None = None
+    """If a model of n-grams answers together with the network."""
+
+    def whole_digest(self, weights: str) -> str:
+        """Given its network's `weights_digest`, makes the digest that its results carry, which covers any n-grams."""
+        return fingerprint(weights, weights_digest(self.ngrams.arrays().items())) if self.ngrams else weights
 
     def read_weights(self) -> LoadedArrays:
         """Reads each weight whole, one at a time so that a caller need not hold two copies."""

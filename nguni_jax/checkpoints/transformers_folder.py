@@ -1,5 +1,6 @@
 """Reads a model from a Transformers folder or from the Hugging Face hub."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any, cast
@@ -10,6 +11,7 @@ import pydantic
 from nguni_jax.checkpoints import hub, layouts, manifest, weight_files
 from nguni_jax.checkpoints.generation_config import Generation, read_generation
 from nguni_jax.checkpoints.json_files import read_json
+from nguni_jax.checkpoints.ngram_files import read_ngrams
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.checkpoints.tokenizer_files import read_vocabulary
 from nguni_jax.data.corpus.noise import NoiseScheme
@@ -17,7 +19,7 @@ from nguni_jax.data.vocabularies import ByteVocabulary, Vocabulary
 from nguni_jax.models import architectures
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.models.lazy import Tensors
-from nguni_jax.models.transformers_format import TheirConfig, TransformersFormat, Unsupported
+from nguni_jax.models.transformers_format import AVERAGING_KEY, TheirConfig, TransformersFormat, Unsupported
 from nguni_jax.platform.buckets import copy, is_bucket, resolved
 from nguni_jax.platform.errors import UserError, first_line
 from nguni_jax.platform.storage import fingerprint, local_cache_dir, replacing_folder, writing
@@ -62,6 +64,8 @@ def _import_model(
 ) -> tuple[ModelConfig, Tensors, NoiseScheme | None]:
     try:
         config, tensors = _format(theirs, origin).import_model(theirs, tensors)
+        if theirs.get(AVERAGING_KEY) and config.head == "tagging":
+            config = dataclasses.replace(config, averages_pieces=True)
         noise = pydantic.TypeAdapter(NoiseScheme).validate_python(theirs[NOISE_KEY]) if NOISE_KEY in theirs else None
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
@@ -115,6 +119,7 @@ def open_folder(folder: Path, repository: str | None = None) -> StoredModel:
         noise=noise,
         history=tuple(exported.history) if exported else (),
         open_weights=functools.partial(layouts.import_weights, config, tensors, origin),
+        ngrams=read_ngrams(folder, exported, origin),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import huggingface_hub
 
+from nguni_jax.checkpoints import ngram_files
 from nguni_jax.platform.errors import UserError, first_line
 
 # An earlier model's files that Transformers would read in place of the new ones, or along with them.
@@ -24,6 +25,8 @@ _STALE = [
     "*.model",
     "vocab.*",
     "merges.txt",
+    ngram_files.WEIGHTS_FILE,
+    ngram_files.CODE_FILE,
 ]
 
 

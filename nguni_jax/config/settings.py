@@ -60,6 +60,9 @@ class ModelSettings(_Group, frozen=True):
     lora_alpha: Annotated[PositiveFloat | None, WEIGHTS, usage.LORA] = None
     new_languages: Annotated[dict[Language, Language] | None, WEIGHTS, usage.TRANSLATION] = None
     """Tokens to add, each with the language whose embedding it starts from."""
+    keep_layers: Annotated[PositiveInt | None, WEIGHTS, usage.LABELS] = None
+    average_pieces: Annotated[bool, WEIGHTS, usage.LABELS] = False
+    with_ngrams: Annotated[bool, WEIGHTS, usage.LABELS] = False
     dropout_rate: Annotated[float | None, Field(ge=0, lt=1), WEIGHTS, STEP] = None
     attention_dropout: Annotated[AttentionDropout, WEIGHTS, STEP] = "shared"
 

@@ -75,6 +75,7 @@ LORA = UsedOnly("with LORA_RANK", lambda run: bool(run.macros.get("LORA_RANK")))
 ADAPTATION = UsedOnly("in adaptation on a corpus, outside SeqIO", lambda run: run.may_name_a_corpus)
 NOISE = UsedOnly("in span corruption and masked LM, outside SeqIO", lambda run: run.adapts and run.kind != "causal LM")
 TRANSLATION = UsedOnly("in fine-tuning on a translation task", lambda run: run.kind == "text-to-text")
+LABELS = UsedOnly("in tagging and classification", lambda run: run.kind == "tagging or classification")
 FINE_TUNING = UsedOnly("in fine-tuning, outside SeqIO", lambda run: not run.adapts and run.kind != "SeqIO")
 UNLABELLED_TEXT = UsedOnly(
     "in adaptation on a corpus", lambda run: run.may_name_a_corpus or run.kind == "SeqIO", (False,)

@@ -21,6 +21,8 @@ class Segment(NamedTuple):
     picks: list[int]
     """Where it answers: at the first token of each word or of the text, or if it reads causally at the last."""
     labels: Sequence[int] = ()
+    widths: Sequence[int] = ()
+    """If it averages its answers over each word, how many tokens from each pick on are that word's."""
 
 
 class Encoded(NamedTuple):
@@ -51,17 +53,18 @@ class EncodedExamples:
     """Labelled examples in a few bytes for each token, where lists of them would take some hundred."""
 
     def __init__(self, examples: Iterable[Encoded] = ()) -> None:
-        self._tokens, self._picks, self._labels = _Ragged("i"), _Ragged("i"), _Ragged("i")
+        self._tokens, self._picks, self._labels, self._widths = (_Ragged("i") for _ in Segment._fields)
         self._segment_ends = array.array("q", [0])
         self.cut = self.longest_segment = 0
         self.extend(examples)
 
     def extend(self, examples: Iterable[Encoded]) -> None:
         for example in examples:
-            for tokens, picks, labels in example.segments:
+            for tokens, picks, labels, widths in example.segments:
                 self._tokens.append(tokens)
                 self._picks.append(picks)
                 self._labels.append(labels)
+                self._widths.append(widths)
                 self.longest_segment = max(self.longest_segment, len(tokens))
             self._segment_ends.append(self._segment_ends[-1] + len(example.segments))
             self.cut += example.is_cut
@@ -71,7 +74,7 @@ class EncodedExamples:
 
     def segments(self, index: int) -> list[Segment]:
         numbers = range(self._segment_ends[index], self._segment_ends[index + 1])
-        return [Segment(self._tokens[n], self._picks[n], self._labels[n]) for n in numbers]
+        return [Segment(self._tokens[n], self._picks[n], self._labels[n], self._widths[n]) for n in numbers]
 
     @property
     def tokens(self) -> np.ndarray:
@@ -80,7 +83,13 @@ class EncodedExamples:
 
 
 def encode(
-    inputs: Sequence[Sequence[str]], vocabulary: Vocabulary, length: int, *, tagging: bool, reading: Reading
+    inputs: Sequence[Sequence[str]],
+    vocabulary: Vocabulary,
+    length: int,
+    *,
+    tagging: bool,
+    reading: Reading,
+    averages: bool = False,
 ) -> list[Encoded]:
     """Encodes the words to tag, or one text, of each input. A long sentence is windowed, so every word gets a pick."""
     special, gap, is_causal = vocabulary.special, vocabulary.between_words, reading == "causal"
@@ -94,19 +103,20 @@ def encode(
         return {text: ids if isinstance(ids, list) else ids.tolist() for text, ids in found}
 
     def windows(words: Sequence[str]) -> Iterator[Segment]:
-        tokens = list(start)
-        picks: list[int] = []
+        tokens, picks, widths = list(start), list[int](), list[int]()
         for number, word in enumerate(words):
             ids = (pieces if number else first_pieces)[word][:room] or [special.unknown or 0]
             if picks and len(tokens) - len(start) + len(gap) + len(ids) > room:
-                yield Segment(tokens + end, picks)
-                tokens, picks = list(start), []
+                yield Segment(tokens + end, picks, widths=widths)
+                tokens, picks, widths = list(start), [], []
             if picks:
                 tokens += gap
-            picks.append(len(tokens) + (len(ids) - 1) * is_causal)
+            picks.append(len(tokens) + (len(ids) - 1 if is_causal and not averages else 0))
+            if averages:
+                widths.append(len(ids))
             tokens += ids
         if picks:
-            yield Segment(tokens + end, picks)
+            yield Segment(tokens + end, picks, widths=widths)
 
     def whole(ids: list[int]) -> Encoded:
         tokens = [*start, *ids[:room], *end] or [special.start]
@@ -138,13 +148,15 @@ def assign_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
 def pack(segments: Sequence[Segment], row_length: int) -> tuple[Batch, np.ndarray]:
     """The rows, and where each segment's picks lie in turn, as indices into the rows laid end to end."""
     rows = assign_rows([len(segment.tokens) for segment in segments], row_length)
-    names = "tokens", "positions", "segments", "picks", "labels", "weights"
+    names = ["tokens", "positions", "segments", "picks", "labels", "weights"]
+    if any(segment.widths for segment in segments):
+        names.append("widths")
     batch = {name: np.zeros((len(rows), row_length), np.int32) for name in names}
     places: list[Sequence[int]] = [()] * len(segments)
     for row, members in enumerate(rows):
         first_token = first_pick = 0
         for number, index in enumerate(members, 1):
-            tokens, picks, labels = segments[index]
+            tokens, picks, labels, widths = segments[index]
             at_tokens, at_picks = (
                 (row, slice(first_token, first_token + len(tokens))),
                 (row, slice(first_pick, first_pick + len(picks))),
@@ -155,6 +167,8 @@ def pack(segments: Sequence[Segment], row_length: int) -> tuple[Batch, np.ndarra
             batch["picks"][at_picks] = np.add(picks, first_token)
             batch["labels"][at_picks] = labels or 0
             batch["weights"][at_picks] = 1
+            if widths:
+                batch["widths"][at_picks] = widths
             places[index] = range(row * row_length + first_pick, row * row_length + first_pick + len(picks))
             first_token, first_pick = first_token + len(tokens), first_pick + len(picks)
     return batch, np.fromiter(itertools.chain.from_iterable(places), np.int64)

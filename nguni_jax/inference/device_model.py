@@ -28,7 +28,7 @@ def put_weights(stored: StoredModel, mesh: Mesh, dtype: str) -> tuple[Weights, s
         weights[name] = jax.device_put(narrowed, sharding.replicated(mesh))
         return name, array
 
-    return weights, weights_digest(itertools.starmap(put, stored.read_weights()))
+    return weights, stored.whole_digest(weights_digest(itertools.starmap(put, stored.read_weights())))
 
 
 class DeviceModel(Model):

@@ -28,7 +28,7 @@ class LabelModel(DeviceModel):
         self.kind, self.labels = config.head, config.labels
         wanted = settings.task_feature_lengths.get("inputs", config.input_length or _DEFAULT_LENGTH)
         self.input_length = max(3, min(wanted, config.usable_length))
-        self._config, self._vocabulary = config, vocabulary
+        self._config, self._vocabulary, self._ngrams = config, vocabulary, stored.ngrams
         self._labeller = shared_labeller(config, self._mesh, self._compute.dtype)
 
     def answer_with_confidence(self, inputs: Sequence[Sequence[str]]) -> list[tuple[list[str], list[float]]]:
@@ -39,13 +39,18 @@ class LabelModel(DeviceModel):
             tokens = [token for example in encoded for segment in example.segments for token in segment.tokens]
             self._count_unknown(UnknownShare.of(np.array(tokens), self._vocabulary))
             self.shortfall.cut += sum(example.is_cut for example in encoded)
-            answers += self._on_all_hosts(self._label, [example.segments for example in encoded])
+            answers += self._on_all_hosts(
+                self._label, [(given, x.segments) for given, x in zip(part, encoded, strict=True)]
+            )
         self.shortfall.examples += len(inputs)
         return answers
 
     def _label(self, examples: Sequence[Sequence[Sequence]]) -> list[tuple[list[str], list[float]]]:
-        encoded = [Encoded([Segment(*segment) for segment in example], is_cut=False) for example in examples]
+        """Answers each input, which comes with its segments."""
+        encoded = [Encoded([Segment(*segment) for segment in segments], is_cut=False) for _, segments in examples]
         logits = self._labeller.logits(self._weights, encoded)
+        if self._ngrams:
+            return [self._ngrams.answer(given, x) for (given, _), x in zip(examples, logits, strict=True)]
         chances = [(1 / np.exp(x - x.max(axis=-1, keepdims=True)).sum(axis=-1)).tolist() for x in logits]
         return list(zip(best_labels(logits, self.labels), chances, strict=True))
 

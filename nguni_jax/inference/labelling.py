@@ -13,6 +13,7 @@ from nguni_jax.data.packing import Encoded, pack, row_length_for
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.models.layers.compute import Compute
 from nguni_jax.models.network import Lora, Network, Weights
+from nguni_jax.models.picked_logits import picked_logits
 from nguni_jax.platform import devices, sharding
 
 _TOKENS_ON_CPU = 1024
@@ -24,9 +25,8 @@ class Labeller:
         network, compute = Network(config, lora), Compute(dtype=dtype)
 
         def forward(weights: Weights, batch: Mapping[str, jax.Array]) -> jax.Array:
-            features = (batch[name] for name in ("tokens", "positions", "segments", "picks"))
             with sharding.tracing_on(mesh):
-                return network.bind(weights)(*features, compute=compute)
+                return picked_logits(network.bind(weights), batch, compute)
 
         self._forward = jax.jit(
             forward, out_shardings=sharding.replicated(mesh), compiler_options=devices.compiler_options(mesh)

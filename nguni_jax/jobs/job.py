@@ -25,6 +25,7 @@ from nguni_jax.data.corpus.mixture import Corpus
 from nguni_jax.data.task import Task
 from nguni_jax.data.vocabularies import ByteVocabulary, Vocabulary
 from nguni_jax.jobs import resuming
+from nguni_jax.jobs.fewer_layers import with_first_layers
 from nguni_jax.jobs.new_head import with_head_for
 from nguni_jax.jobs.new_languages import with_new_languages
 from nguni_jax.methods.choosing import curriculum_for
@@ -107,6 +108,8 @@ def plan_job(settings: Settings, folder: Path, opened: StoredModel | None = None
     previous = source.history[-1] if source and resume_from else None
     if source and settings.new_languages and not previous:
         source = with_new_languages(source, settings.new_languages)
+    if source and settings.keep_layers and not previous:
+        source = with_first_layers(source, settings.keep_layers)
     config = source.config if source else shapes.config_from_bindings(settings.architecture)
     vocabulary = source.vocabulary if source else ByteVocabulary()
     if not vocabulary.fits(config.vocab_size):
@@ -169,8 +172,15 @@ def _require_usable(settings: Settings, data: Corpus | list[Task] | None) -> Non
         raise UserError(
             "NEW_LANGUAGES needs a pretrained model whose embedding trains, which under LORA_RANK it does not."
         )
-    if settings.select_by and isinstance(data, list):
-        registry.require_own_validation(data, settings.own_tasks, "SELECT_BY")
+    if settings.keep_layers and (settings.lora_rank or not settings.initial_checkpoint_path):
+        raise UserError("KEEP_LAYERS cuts a pretrained model that then trains in full, and not one under LORA_RANK.")
+    choosers = {
+        "SELECT_BY": settings.select_by,
+        "WITH_NGRAMS": settings.with_ngrams and settings.eval_period,
+    }
+    for chooser, chooses in choosers.items():
+        if chooses and isinstance(data, list):
+            registry.require_own_validation(data, settings.own_tasks, chooser)
     if settings.sampling_alpha is not None and isinstance(data, list) and len(data) == 1:
         raise UserError("SAMPLING_ALPHA would have no effect here. It is used only for several tasks or languages.")
 

@@ -265,6 +265,7 @@ class _Loop:
             self.job.curriculum.validator.check_result(self.trainer, self.state.weights)
         weights = self.job.adapter.weights_to_save(self.state.weights)
         history = self.job.history(self.step, self.logs.validation_step, self.logs.latest_validation, self.stopping)
+        ngrams = self.job.curriculum.validator.ngrams_for(self.state.weights)
         self.logs.flush()
-        self.writer.save(weights, self.state.optimizer, history, self.job.adapter.lora_record())
+        self.writer.save(weights, self.state.optimizer, history, self.job.adapter.lora_record(), ngrams)
         self.saved_step, self.saved_at, self.save_is_late = self.step, time.monotonic(), False

@@ -1,22 +1,25 @@
 """Scores a tagger or a classifier during training, and notices if it collapses to one answer."""
 
 import statistics
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
 
 from nguni_jax.catalogue import paper
+from nguni_jax.config import registry
 from nguni_jax.config.settings import Settings
 from nguni_jax.data.files.readers import in_chunks
 from nguni_jax.data.packing import Encoded, EncodedExamples
 from nguni_jax.data.task import Task
-from nguni_jax.inference.labelling import best_labels, shared_labeller
+from nguni_jax.inference.labelling import shared_labeller
 from nguni_jax.methods.method import Validator, selecting_metric
 from nguni_jax.metrics.labels import UNKNOWN, collapsed_label, flag_collapse
 from nguni_jax.metrics.scoring import compute_scores
 from nguni_jax.models.network import Weights
+from nguni_jax.ngrams.ngram_model import NgramModel
+from nguni_jax.ngrams.partnership import Partner
 from nguni_jax.training.step import Trainer
 
 _COLLAPSE_SAMPLE = 200
@@ -30,19 +33,39 @@ class _Answers(NamedTuple):
     merit: float = 0
 
 
-def _answers(trainer: Trainer, weights: Weights, examples: EncodedExamples, indices: range) -> _Answers:
-    network = trainer.network
+class _Outputs(NamedTuple):
+    """For each example, the network's logits and the numbers of the right labels."""
+
+    logits: list[np.ndarray]
+    truth: list[list[int]]
+
+
+def _outputs(trainer: Trainer, weights: Weights, examples: EncodedExamples, indices: range) -> _Outputs:
+    network, found = trainer.network, _Outputs([], [])
     labeller = shared_labeller(network.config, trainer.mesh, trainer.compute.dtype, network.lora)
-    losses, gold, predicted = [], [], []
     for part in in_chunks(indices, size=lambda _: 1, limit=_EXAMPLES_AT_ONCE):
         encoded = [Encoded(examples.segments(index), is_cut=False) for index in part]
-        logits = labeller.logits(weights, encoded)
-        truth = [[label for segment in example.segments for label in segment.labels] for example in encoded]
-        chances = scipy.special.log_softmax(np.concatenate(logits), axis=-1)
-        losses.append(-chances[np.arange(len(chances)), np.concatenate(truth)])
-        gold += [[network.config.labels[label] for label in labels] for labels in truth]
-        predicted += best_labels(logits, network.config.labels)
-    return _Answers(float(np.concatenate(losses).mean()), gold, predicted)
+        found.logits.extend(labeller.logits(weights, encoded))
+        found.truth.extend([label for segment in x.segments for label in segment.labels] for x in encoded)
+    return found
+
+
+def _answers(decoded: Iterable[tuple[Any, np.ndarray]], truth: list[list[int]], labels: Sequence[str]) -> _Answers:
+    """Judges each example's best labels, which come with the log-probabilities of all."""
+    best, chances = zip(*decoded, strict=True)
+    of_truth = np.take_along_axis(np.concatenate(chances), np.concatenate(truth)[:, None], axis=1)
+    gold, predicted = ([[labels[label] for label in example] for example in x] for x in (truth, best))
+    return _Answers(float(-of_truth.mean()), gold, predicted)
+
+
+def _of_network(outputs: _Outputs, labels: Sequence[str]) -> _Answers:
+    decoded = ((x.argmax(axis=-1), scipy.special.log_softmax(x, axis=-1)) for x in outputs.logits)
+    return _answers(decoded, outputs.truth, labels)
+
+
+def _scores(task: Task, answers: _Answers) -> dict[str, float]:
+    predicted = [[task.find_label(label) or UNKNOWN for label in row] for row in answers.predicted]
+    return {name: x.value for name, x in compute_scores(task, answers.gold, predicted).items() if x.value is not None}
 
 
 def _pooled(each: Collection[_Answers]) -> _Answers:
@@ -58,22 +81,42 @@ class LabelValidator(Validator):
         tasks: Sequence[Task],
         train: EncodedExamples,
         validation: Mapping[str, EncodedExamples],
+        partner: Partner | None,
     ) -> None:
         self.tasks = list(validation)
         self.metric = selecting_metric(settings, tasks)
         self._settings, self._train, self._validation = settings, train, validation
         self._by_name = {task.name: task for task in tasks}
+        self._partner = partner
+        self._weighed: NgramModel | None = None
+        self._outputs: dict[str, _Outputs] = {}
         self._so_far: dict[str, _Answers] = {}
         self._latest: tuple[Weights, _Answers] | None = None
         self._best: _Answers | None = None
 
+    def _run_network(self, trainer: Trainer, weights: Weights) -> None:
+        """Covers all tasks at once, since one weighing of the n-grams must serve them all."""
+        self._outputs = {name: _outputs(trainer, weights, x, range(len(x))) for name, x in self._validation.items()}
+        if self._partner:
+            logits = {name: x.logits for name, x in self._outputs.items()}
+            self._weighed = self._partner.weighed(logits, {name: x.truth for name, x in self._outputs.items()})
+
+    def _judge(self, task: Task, labels: Sequence[str]) -> tuple[_Answers, dict[str, float]]:
+        """Gives the model's answers and scores. With n-grams, those include the main score of each part alone."""
+        outputs = self._outputs[task.name]
+        network = _of_network(outputs, labels)
+        if not (self._partner and self._weighed):
+            return network, _scores(task, network)
+        own_scores, metric = self._partner.validation_scores[task.name], registry.main_metric(task)
+        ngrams = _answers(map(self._weighed.decode, own_scores), outputs.truth, labels)
+        both = _answers(map(self._weighed.decode, own_scores, outputs.logits), outputs.truth, labels)
+        parts = {f"network_{metric}": network, f"ngrams_{metric}": ngrams}
+        return both, _scores(task, both) | {name: _scores(task, x)[metric] for name, x in parts.items()}
+
     def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]:
-        examples = self._validation[task]
-        answers, scored = _answers(trainer, weights, examples, range(len(examples))), self._by_name[task]
-        predicted = [[scored.find_label(label) or UNKNOWN for label in row] for row in answers.predicted]
-        scores = {
-            name: x.value for name, x in compute_scores(scored, answers.gold, predicted).items() if x.value is not None
-        }
+        if task == self.tasks[0]:
+            self._run_network(trainer, weights)
+        answers, scores = self._judge(self._by_name[task], trainer.network.config.labels)
         self._so_far[task] = answers._replace(merit=scores[self.metric] if self.metric else -answers.loss)
         if task == self.tasks[-1]:
             pooled = _pooled(self._so_far.values())
@@ -84,13 +127,19 @@ class LabelValidator(Validator):
                 self._best = pooled if self._best is None or pooled.merit > self._best.merit else self._best
         return {"loss": answers.loss} | scores
 
+    def ngrams_for(self, weights: Weights) -> NgramModel | None:
+        """Weighs them as the validation of these very weights did, and without one as usual."""
+        if self._partner is None:
+            return None
+        return self._weighed if self._latest and self._latest[0] is weights else self._partner.model
+
     def check_result(self, trainer: Trainer, weights: Weights) -> None:
         """Looks for a collapse in the last validation, or without one in a sample of the training set."""
         if self._latest and self._latest[0] is weights:
             last = self._latest[1]
         else:
             sample = range(0, len(self._train), max(1, len(self._train) // _COLLAPSE_SAMPLE))
-            last = _answers(trainer, weights, self._train, sample)
+            last = _of_network(_outputs(trainer, weights, self._train, sample), trainer.network.config.labels)
         self.collapsed = collapsed_label(last.gold, last.predicted) is not None
         larger = paper.BATCH_AFTER_COLLAPSE
         advice = (

@@ -21,6 +21,7 @@ from nguni_jax.data.unknown_tokens import UnknownShare
 from nguni_jax.data.vocabularies import Vocabulary
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.models.network import Weights
+from nguni_jax.ngrams.ngram_model import NgramModel
 from nguni_jax.training.objectives import Objective, Work
 from nguni_jax.training.step import Trainer
 
@@ -94,6 +95,10 @@ class Validator(abc.ABC):
 
     def inferences(self, task: str) -> str | None:
         """Gives JSON Lines to save from the task's latest validation."""
+        return None
+
+    def ngrams_for(self, weights: Weights) -> NgramModel | None:
+        """Gives any model of n-grams that answers together with these weights."""
         return None
 
     def check_result(self, trainer: Trainer, weights: Weights) -> None:  # noqa: B027

@@ -17,6 +17,7 @@ from nguni_jax.data.vocabularies import PieceVocabulary
 from nguni_jax.methods.label_validation import LabelValidator
 from nguni_jax.methods.method import Curriculum, Start, TrainingSet, Validation, describe_mixture, validation_by_name
 from nguni_jax.models.interfaces import EncoderConfig
+from nguni_jax.ngrams.partnership import Partner
 from nguni_jax.platform import console, devices
 from nguni_jax.platform.errors import UserError
 from nguni_jax.training.objectives import PickedTokens
@@ -31,12 +32,19 @@ def tagging_or_classification(start: Start, tasks: Sequence[Task]) -> Curriculum
         raise UserError("Fine-tuning needs TASK_FEATURE_LENGTHS of at least 3.")
     config = start.config.with_head(kind, _shared_labels(tasks), length)
     assert isinstance(config, EncoderConfig)
+    if settings.average_pieces:
+        if kind != "tagging":
+            raise UserError(
+                "AVERAGE_PIECES is only for tagging. To set it for that alone, write tagging/AVERAGE_PIECES."
+            )
+        config = dataclasses.replace(config, averages_pieces=True)
+    partner = Partner(tasks, config.labels) if settings.with_ngrams else None
     data = LabelledSet(start, tasks, config)
     return Curriculum(
         config=config,
         objective=PickedTokens(settings.z_loss, settings.label_smoothing),
         data=data,
-        validator=LabelValidator(settings, tasks, data.train, data.validation),
+        validator=LabelValidator(settings, tasks, data.train, data.validation, partner),
     )
 
 

@@ -33,6 +33,8 @@ class ModelConfig(abc.ABC):
     labels: tuple[str, ...] = ()
     input_length: PositiveInt | None = None
     """Where it cuts a text to classify, and windows a sentence to tag."""
+    averages_pieces: Literal[True] | None = None
+    """Whether it tags a word by the mean of all its pieces' logits, and not by one piece's."""
 
     @property
     @abc.abstractmethod
@@ -49,7 +51,9 @@ class ModelConfig(abc.ABC):
         return self.head in ("generation", "causal_lm")
 
     def with_head(self, head: Head, labels: Sequence[str] = (), input_length: int | None = None) -> Self:
-        return dataclasses.replace(self, head=head, labels=tuple(labels), input_length=input_length)
+        return dataclasses.replace(
+            self, head=head, labels=tuple(labels), input_length=input_length, averages_pieces=None
+        )
 
     def dropout_of_part(self, dropout: Dropout, parts_rate: float | None) -> Dropout:
         """Gives a part its own rate. A run's rate that is not the model's, such as 0, applies to all parts."""
@@ -65,7 +69,22 @@ class EncoderConfig(ModelConfig):
 
     def encode(self, inputs: Sequence[Sequence[str]], vocabulary: Vocabulary, length: int) -> list[packing.Encoded]:
         """Encodes the words to tag, or one text to classify, of each input."""
-        return packing.encode(inputs, vocabulary, length, tagging=self.head == "tagging", reading=self.reading)
+        return packing.encode(
+            inputs,
+            vocabulary,
+            length,
+            tagging=self.head == "tagging",
+            reading=self.reading,
+            averages=bool(self.averages_pieces),
+        )
+
+    @property
+    @abc.abstractmethod
+    def encoder_layers(self) -> int: ...
+
+    @abc.abstractmethod
+    def with_encoder_layers(self, count: int) -> Self:
+        """Gives the configuration of its first `count` layers."""
 
     @abc.abstractmethod
     def encoder_flops(self, tokens: int, length: int, picks: int) -> int:

@@ -17,6 +17,7 @@ TheirConfig = Mapping[str, Any]
 """The contents of a config.json."""
 
 INPUT_LENGTH_KEY = "nguni_jax_input_length"
+AVERAGING_KEY = "nguni_jax_averages_pieces"
 
 _KEYS_OF_ANY_MODEL = {
     *("architectures", "model_type", "dtype", "torch_dtype", "use_cache", "cache_implementation", "return_dict"),
@@ -136,4 +137,5 @@ def import_labels(theirs: TheirConfig, count: int) -> list[str]:
 def export_head(config: ModelConfig) -> dict[str, Any]:
     """Gives the keys of config.json that hold the labels and the input length."""
     labels = {"id2label": dict(enumerate(config.labels)), "label2id": {x: n for n, x in enumerate(config.labels)}}
-    return (labels if config.labels else {}) | ({INPUT_LENGTH_KEY: config.input_length} if config.input_length else {})
+    ours = {INPUT_LENGTH_KEY: config.input_length, AVERAGING_KEY: config.averages_pieces}
+    return (labels if config.labels else {}) | {key: value for key, value in ours.items() if value}

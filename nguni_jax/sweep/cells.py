@@ -18,7 +18,7 @@ from nguni_jax.data.subsets import with_held_out
 from nguni_jax.data.task import digest
 from nguni_jax.inference.evaluation import evaluate, save_answers
 from nguni_jax.inference.model_kinds import as_its_kind
-from nguni_jax.inference.ngrams import train_ngrams
+from nguni_jax.inference.ngrams import NgramBaseline
 from nguni_jax.inference.trained_model import Model
 from nguni_jax.jobs.loop import train
 from nguni_jax.jobs.monitor import Diverged
@@ -131,7 +131,7 @@ class CellRunner:
         if not (self._cell.entrant.is_ngrams and settings):
             return as_its_kind(self._trained(attempt), prediction)
         part = settings.hold_out, settings.max_train_examples, settings.random_seed
-        return train_ngrams([registry.as_trained_on(task, *part) for task in self._cell.experiment.trained_on])
+        return NgramBaseline([registry.as_trained_on(task, *part) for task in self._cell.experiment.trained_on])
 
     def _attempt(self, trial: Trial) -> Attempt:
         attempt = Attempt(name=_name_for(trial.macros), macros=trial.macros)

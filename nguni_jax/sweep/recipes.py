@@ -47,6 +47,9 @@ REFERENCE_VALUES: dict[str, Any] = {
     "HOLD_OUT": None,
     "MAX_TRAIN_EXAMPLES": None,
     "SELECT_BY": None,
+    "KEEP_LAYERS": None,
+    "AVERAGE_PIECES": False,
+    "WITH_NGRAMS": False,
 }
 """A plan leaves out a setting that has this value. Never change one, even when the setting's default changes.
 

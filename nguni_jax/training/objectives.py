@@ -15,6 +15,7 @@ from nguni_jax.models.interfaces import Encoder, EncoderConfig, Generator, Gener
 from nguni_jax.models.layers.compute import Compute
 from nguni_jax.models.layers.dropout import Dropout
 from nguni_jax.models.layers.output_layer import summed_loss
+from nguni_jax.models.picked_logits import picked_logits
 
 _CHUNKS_OF_PICKS = 8  # A row's picks come first, so its later chunks are mostly empty, and are passed over.
 
@@ -89,8 +90,7 @@ class PickedTokens:
     def loss(
         self, model: Encoder, batch: Mapping[str, Array], dropout: Dropout, compute: Compute
     ) -> tuple[Array, Array]:
-        features = batch["tokens"], batch["positions"], batch.get("segments"), batch["picks"]
-        logits = model(*features, dropout=dropout, compute=compute)
+        logits = picked_logits(model, batch, compute, dropout)
         return _cross_entropy(logits, batch["labels"], batch["weights"], self.z_loss, self.smoothing)
 
     def work(self, config: EncoderConfig, batch: Batch) -> Work:

@@ -14,7 +14,7 @@ from nguni_jax.models.t5.config import T5Config
 from nguni_jax.platform import console
 from nguni_jax.platform.errors import UserError, suggestion
 
-_NOT_OF_THE_SHAPE = ("head", "labels", "input_length", "head_dropout_rate")
+_NOT_OF_THE_SHAPE = ("head", "labels", "input_length", "averages_pieces", "head_dropout_rate")
 
 
 def config_from_bindings(shape: Mapping[str, Any]) -> T5Config:

@@ -39,6 +39,13 @@ class BertConfig(EncoderConfig):
         needs_pooler = head == "classification" and self.classifies_through_pooler
         return dataclasses.replace(config, has_pooler=True if needs_pooler else None)
 
+    @property
+    def encoder_layers(self) -> int:
+        return self.num_layers
+
+    def with_encoder_layers(self, count: int) -> Self:
+        return dataclasses.replace(self, num_layers=count)
+
     def encoder_flops(self, tokens: int, length: int, picks: int) -> int:
         layer = 4 * self.emb_dim**2 + 2 * self.emb_dim * (self.mlp_dim + length)
         head = self.emb_dim * (self.emb_dim + self.vocab_size if self.head == "masked_lm" else len(self.labels))

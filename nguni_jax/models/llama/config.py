@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -68,6 +68,14 @@ class LlamaConfig(EncoderConfig, WriterConfig):
     @property
     def cache_width(self) -> int:
         return 2 * self.num_layers * self.num_key_heads * self.head_dim
+
+    @property
+    def encoder_layers(self) -> int:
+        return self.num_layers
+
+    def with_encoder_layers(self, count: int) -> Self:
+        windowed = tuple(layer for layer in self.windowed_layers if layer < count)
+        return dataclasses.replace(self, num_layers=count, windowed_layers=windowed)
 
     def encoder_flops(self, tokens: int, length: int, picks: int) -> int:
         projections = self.emb_dim * (2 * (self.num_heads + self.num_key_heads) * self.head_dim + 3 * self.mlp_dim)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import PositiveInt
 
@@ -48,6 +48,13 @@ class T5Config(EncoderConfig, GeneratorConfig):
         """Counts one token's multiplications in a layer."""
         mlp = (2 + self.gated) * self.emb_dim * self.mlp_dim
         return projections * self.emb_dim * self.inner_dim + mlp + 2 * keys * self.inner_dim
+
+    @property
+    def encoder_layers(self) -> int:
+        return self.num_encoder_layers
+
+    def with_encoder_layers(self, count: int) -> Self:
+        return dataclasses.replace(self, num_encoder_layers=count)
 
     def encoder_flops(self, tokens: int, length: int, picks: int) -> int:
         layers = tokens * self.num_encoder_layers * self._layer_products(4, length)

@@ -14,7 +14,7 @@ from nguni_jax.platform.errors import UserError
 
 MAX_CHARACTERS = {"tagging": 10_000_000, "classification": 200_000_000}
 
-_CRF = {"c1": 0, "c2": 0.5, "max_iterations": 60, "feature.possible_transitions": True}
+_CRF = {"c1": 0.05, "c2": 0.4, "max_iterations": 60, "feature.possible_transitions": True}
 _NEVER_SEEN = -20.0  # The bias of a label that no example has.
 _MARGIN_TO_LOGIT = 4  # An SVM's margins lie around -1 and 1, and are much less sure than a network's logits.
 
@@ -40,10 +40,12 @@ def _fit_tagger(examples: Sequence[Example], labels: list[str]) -> NgramModel:
         places = np.array(list(weights), np.int32).reshape(-1, 2).T
         return scipy.sparse.csr_array((list(weights.values()), places), (height, len(labels)), np.float32)
 
+    weights, names = as_matrix(fitted.state_features, len(rows)), list(rows)
+    in_use = np.flatnonzero(weights.count_nonzero(axis=1))  # The L1 penalty leaves most features with no weight.
     return NgramModel(
         labels=labels,
-        features=dict(rows),
-        weights=as_matrix(fitted.state_features, len(rows)),
+        features={names[row]: number for number, row in enumerate(in_use)},
+        weights=weights[in_use],
         bias=np.array([0 if str(column) in fitted.labels else _NEVER_SEEN for column in columns.values()]),
         transitions=as_matrix(fitted.transitions, len(labels)).toarray(),
     )

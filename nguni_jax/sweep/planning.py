@@ -103,7 +103,8 @@ def _commonest_label(task: Task) -> str:
 def refuse_own_macros(configuration: Configuration) -> None:
     preset = read_gin([PRESET]).macros
     for name, value in configuration.macros.items():
-        if name.rpartition("/")[2] in recipes.SET_BY_THE_SWEEP and value != preset.get(name):
+        is_users = name not in configuration.from_presets and value != preset.get(name)
+        if is_users and name.rpartition("/")[2] in recipes.SET_BY_THE_SWEEP:
             raise UserError(f"The sweep sets {name} itself, from its MODEL arguments, --tasks and --out.")
 
 

@@ -8,7 +8,7 @@ from tests.xlmr_support import SENTENCES
 TASKS = """
 first/Task.kind = 'text_to_text'
 first/Task.train = 'first.jsonl'
-first/Task.validation = 'first-test.jsonl'
+first/Task.validation = 'first-dev.jsonl'
 first/Task.test = 'first-test.jsonl'
 first/Task.prefix = 'First: '
 last/Task.kind = 'text_to_text'
@@ -24,7 +24,7 @@ def write_tasks(folder=Path()):
     for name, index in ("first", 0), ("last", -1):
         train = [{"source": x, "target": x.split()[index]} for x in PHRASES[:32]]
         test = [{"source": x, "target": [x.split()[index], x.split()[index].lower()]} for x in PHRASES[32:]]
-        for suffix, records in ("", train), ("-test", test):
+        for suffix, records in ("", train), ("-dev", test), ("-test", test):
             (folder / f"{name}{suffix}.jsonl").write_text("\n".join(map(json.dumps, records)))
     (folder / "tasks.gin").write_text(TASKS)
 

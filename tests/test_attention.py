@@ -65,6 +65,21 @@ def test_dropping_values_equals_t5xs_dropout_of_weights(causal):
     assert_equals_definition(dropout, lambda weights: weights * kept / 0.7, causal)
 
 
+@pytest.mark.parametrize("window", [None, 200])
+def test_a_long_causal_row_gives_in_parts_what_it_gives_whole(window):
+    query, key, value, upstream = np.random.default_rng(1).standard_normal((4, 1, 515, 2, 4), np.float32)
+    segments = np.select([np.arange(515) < end for end in (100, 490)], [1, 2])[None]
+
+    @jax.jit
+    def results(bias):
+        mask = Mask(segments, segments, causal=True, window=window)
+        output, backward = jax.vjp(lambda *x: attend(*x, bias=bias, mask=mask), query, key, value)
+        return output, *backward(upstream)
+
+    for in_parts, whole in zip(results(None), results(np.zeros((1, 2, 515, 515), np.float32)), strict=True):
+        assert support.relative_error(in_parts, whole) < 1e-5
+
+
 def test_dropout_keeps_the_mean_in_bfloat16():
     dropped = Dropout(0.1, KEYS)(jnp.asarray(RANDOM.uniform(1, 2, (2, 10**6)), jnp.bfloat16))
     assert np.asarray(dropped, np.float64)[np.asarray(dropped > 0)].mean() == pytest.approx(1.5 / 0.9, rel=7e-4)

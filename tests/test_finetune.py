@@ -159,7 +159,8 @@ def test_under_early_stopping_a_collapse_is_judged_by_the_best_weights(tagger, t
     Path("train.conll").write_text(("Molo O\n" * 6 + "Abantu B-A\n\n") * 8)
     Path("test.conll").write_text("Abantu O\n" * 6 + "Molo B-A\n")
     flags = "--gin.MODEL_DIR=flat --gin.TRAIN_STEPS=40 --gin.EVAL_PERIOD=2 --gin.EARLY_STOPPING_PATIENCE=30"
-    assert "collapsed to one class" in t5x(f"{TRAIN_NER} {flags}")
+    assert "EARLY_STOPPING_PATIENCE would choose on that" in t5x(f"{TRAIN_NER} {flags}", fails=True)
+    assert "collapsed to one class" in t5x(f"{TRAIN_NER} {flags} --gin.ner/Task.test=None")
     assert api.load_model("flat").predict(["Molo Abantu"]) == [["O", "O"]]
     assert open_model("flat").task.collapsed and not open_model("flat/checkpoint_40").task.collapsed
 

@@ -295,7 +295,8 @@ def test_under_early_stopping_a_collapse_is_judged_on_the_best_weights(trained_r
     """The first step's weights answer O to everything, and are made the best. The last ones have learnt the task."""
     validate, losses = LabelValidator.validate, itertools.count()
     monkeypatch.setattr(LabelValidator, "validate", lambda *arguments: validate(*arguments) | {"loss": next(losses)})
-    t5x(NER, "--seeds=1", "--gin.EARLY_STOPPING_PATIENCE=100", "--gin.EPOCHS=20")
+    shutil.copy("test.conll", "dev.conll")
+    t5x(f"{NER} --seeds=1 --gin.EARLY_STOPPING_PATIENCE=100 --gin.EPOCHS=20 --gin.ner/Task.validation=dev.conll")
     assert [batch for _, batch in trained_runs] == [8, 128]
     t5x("report out")
     assert {row["collapsed"] for row in rows("out/report/runs.csv") if row["attempt"] == "recipe"} == {"True"}

@@ -176,6 +176,7 @@ def _require_usable(settings: Settings, data: Corpus | list[Task] | None) -> Non
         raise UserError("KEEP_LAYERS cuts a pretrained model that then trains in full, and not one under LORA_RANK.")
     choosers = {
         "SELECT_BY": settings.select_by,
+        "EARLY_STOPPING_PATIENCE": settings.early_stopping_patience and settings.eval_period,
         "WITH_NGRAMS": settings.with_ngrams and settings.eval_period,
     }
     for chooser, chooses in choosers.items():

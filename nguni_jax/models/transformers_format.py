@@ -18,6 +18,14 @@ TheirConfig = Mapping[str, Any]
 
 INPUT_LENGTH_KEY = "nguni_jax_input_length"
 AVERAGING_KEY = "nguni_jax_averages_pieces"
+CLASS_ENDINGS: dict[Head, str] = {
+    "none": "Model",
+    "masked_lm": "ForMaskedLM",
+    "tagging": "ForTokenClassification",
+    "classification": "ForSequenceClassification",
+    "generation": "ForConditionalGeneration",
+    "causal_lm": "ForCausalLM",
+}
 
 _KEYS_OF_ANY_MODEL = {
     *("architectures", "model_type", "dtype", "torch_dtype", "use_cache", "cache_implementation", "return_dict"),

@@ -13,6 +13,7 @@ from nguni_jax.models.bert.config import BertConfig
 from nguni_jax.models.interfaces import Head
 from nguni_jax.models.lazy import Tensors
 from nguni_jax.models.transformers_format import (
+    CLASS_ENDINGS,
     INPUT_LENGTH_KEY,
     TheirConfig,
     TokenizerClass,
@@ -36,12 +37,6 @@ _CONFIG_KEYS = {
     "head_dropout_rate": "classifier_dropout",
 }
 _FIXED = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
-_CLASS_ENDINGS: dict[Head, str] = {
-    "classification": "ForSequenceClassification",
-    "tagging": "ForTokenClassification",
-    "masked_lm": "ForMaskedLM",
-    "none": "Model",
-}
 _EMBEDDINGS = {
     "embedding": "word_embeddings",
     "position_embedding": "position_embeddings",
@@ -124,7 +119,7 @@ class BertFormat(TransformersFormat):
         return {f"{module}.bias": bias, **tensors} if bias else tensors
 
     def _class(self, head: Head) -> str:
-        return self.class_prefix + _CLASS_ENDINGS[head]
+        return self.class_prefix + CLASS_ENDINGS[head]
 
     def foreseen_fault(self, theirs: TheirConfig) -> str | None:
         if theirs.get("architectures") == [self._class("masked_lm")] and not theirs.get("tie_word_embeddings", True):

@@ -1,5 +1,6 @@
 """The one attention function, which every model calls in training and in decoding."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from nguni_jax.models.layers.compute import Compute, keep
 from nguni_jax.models.layers.dropout import Dropout
 from nguni_jax.models.layers.masks import Mask
 from nguni_jax.platform import sharding
+
+_LONG_ROW = 512
 
 
 def attend(
@@ -40,7 +43,18 @@ def attend(
     kernel = compute.attention_kernel
     if kernel and not dropout.rate and mask.window is None and kernel.suits(query, key, bias):
         return sharding.by_row_and_head(kernel.attend, query, key, value, bias, mask)
+    if mask.causal and bias is None and not dropout.rate and key.shape[1] == query.shape[1] >= _LONG_ROW:
+        return _attend_in_parts(query, key, value, mask)
     return plain_attention.attend(query, key, value, bias, mask, dropout)
+
+
+def _attend_in_parts(query: Array, key: Array, value: Array, mask: Mask) -> Array:
+    """Gives each quarter of a causal row only the keys up to its own end, which saves three eighths of the scores."""
+    parts = []
+    for start, end in itertools.pairwise(query.shape[1] * quarter // 4 for quarter in range(5)):
+        seen = key[:, :end], value[:, :end]
+        parts.append(plain_attention.attend(query[:, start:end], *seen, None, mask.up_to(start, end), Dropout()))
+    return jnp.concatenate(parts, axis=1)
 
 
 def _attend_by_group(query: Array, key: Array, value: Array, bias: Array, dropout: Dropout) -> Array:

@@ -36,6 +36,8 @@ class Compute:
     unrolled: bool = False
     """Whether each layer is compiled apart. That takes longer, but a loop would copy every activation it saves."""
     attention_kernel: AttentionKernel | None = None
+    kernels_are_transposed: bool = False
+    """Whether each kernel is given as [outputs, inputs], as a search holds them."""
 
 
 def keep(x: Array) -> Array:

@@ -1,7 +1,7 @@
 """Says which keys each query may see."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,14 @@ class Mask:
         if self.query_segments is None or self.key_segments is None:
             return None
         return self.query_segments[:, None, :, None] == self.key_segments[:, None, None, :]
+
+    def up_to(self, start: int, end: int) -> Self:
+        """Gives the mask of the queries from `start` to `end`, on the keys before `end`."""
+        if self.query_segments is None or self.key_segments is None:
+            return self
+        return dataclasses.replace(
+            self, query_segments=self.query_segments[:, start:end], key_segments=self.key_segments[:, :end]
+        )
 
     def hide(self, scores: Array) -> Array:
         """Lowers each score that its query may not see so far that it gets no weight."""

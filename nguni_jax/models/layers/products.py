@@ -11,6 +11,8 @@ from jaxtyping import Array, Float
 from nguni_jax.models.layers.compute import Compute
 from nguni_jax.platform import sharding
 
+_FEW_TOKENS = 64
+
 
 def contract(subscripts: str, left: Array, right: Array, dtype: Any = jnp.float32) -> Array:
     """Multiplies matrices, accumulating in float32, and gives the result as `dtype`."""
@@ -27,6 +29,11 @@ def contract(subscripts: str, left: Array, right: Array, dtype: Any = jnp.float3
     )
 
 
+def _by_rows(matrix: Array) -> Array:
+    """Makes a matrix lie in memory row by row, where XLA would otherwise fold a transposition into its neighbour."""
+    return with_layout_constraint(matrix, Layout((0, 1)))
+
+
 def _kernel_gradient(x: Array, upstream: Array) -> Array:
     return contract("ti,to->io", x, upstream)
 
@@ -37,8 +44,7 @@ def _kernel_gradient_on_cpu(x: Array, upstream: Array) -> Array:
         return _kernel_gradient(x, upstream)
     if x.shape[1] > upstream.shape[1]:
         return _kernel_gradient_on_cpu(upstream, x).T
-    by_rows = Layout((0, 1))
-    return with_layout_constraint(contract("it,to->io", with_layout_constraint(x.T, by_rows), upstream), by_rows)
+    return _by_rows(contract("it,to->io", _by_rows(x.T), upstream))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -62,8 +68,23 @@ def _project_backward(dtype: Any, saved: tuple[Array, Array], upstream: Array) -
 project.defvjp(lambda x, kernel, dtype: (project(x, kernel, dtype), (x, kernel)), _project_backward)
 
 
+def _project_by_transposed(
+    x: Float[Array, "tokens inputs"], kernel: Float[Array, "outputs inputs"], dtype: Any
+) -> Float[Array, "tokens outputs"]:
+    def as_usual(x: Array, kernel: Array) -> Array:
+        return contract("ti,oi->to", x, kernel, dtype)
+
+    def kernel_first(x: Array, kernel: Array) -> Array:
+        # XLA's CPU backend repacks its right operand at every call, which for few tokens is half of the time.
+        return _by_rows(contract("oi,it->ot", kernel, _by_rows(x.T), dtype)).T
+
+    on_cpu = kernel_first if x.dtype == jnp.float32 and len(x) <= _FEW_TOKENS else as_usual
+    return jax.lax.platform_dependent(x, kernel.astype(x.dtype), cpu=on_cpu, default=as_usual)
+
+
 def apply_kernel(x: Array, kernel: Array, compute: Compute, *, to_float32: bool = False) -> Array:
     """Projects the last axis of `x`. The result has the compute type, unless it is wanted in float32."""
     dtype = jnp.dtype("float32" if to_float32 else compute.dtype)
-    projected = project(x.astype(compute.dtype).reshape(-1, x.shape[-1]), kernel, dtype)
+    multiply = _project_by_transposed if compute.kernels_are_transposed else project
+    projected = multiply(x.astype(compute.dtype).reshape(-1, x.shape[-1]), kernel, dtype)
     return sharding.keep_by_row(projected.reshape(*x.shape[:-1], -1))

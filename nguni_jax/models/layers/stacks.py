@@ -43,5 +43,5 @@ def scan_layers[Layer](
 
 
 def unstack_layers[Layer](layers: Layer) -> list[Layer]:
-    """Gives each layer alone, since a scan inside a search's loop would copy out its weights for every token."""
+    """Gives each layer's part of some stacked arrays."""
     return [jax.tree.map(lambda x, n=n: x[n], layers) for n in range(len(jax.tree.leaves(layers)[0]))]

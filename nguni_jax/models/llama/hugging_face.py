@@ -9,6 +9,7 @@ from nguni_jax.models.lazy import Tensors
 from nguni_jax.models.llama import their_config
 from nguni_jax.models.llama.config import Family, LlamaConfig
 from nguni_jax.models.transformers_format import (
+    CLASS_ENDINGS,
     INPUT_LENGTH_KEY,
     TheirConfig,
     TokenizerClass,
@@ -18,12 +19,7 @@ from nguni_jax.models.transformers_format import (
 )
 
 _TITLES: dict[Family, str] = {"llama": "Llama", "qwen2": "Qwen2", "qwen3": "Qwen3", "gemma3_text": "Gemma3"}
-_CLASS_ENDINGS: dict[Head, str] = {
-    "causal_lm": "ForCausalLM",
-    "tagging": "ForTokenClassification",
-    "classification": "ForSequenceClassification",
-    "none": "Model",
-}
+_HEADS: tuple[Head, ...] = "causal_lm", "tagging", "classification", "none"
 _MODULES = {
     "attention/norm": "input_layernorm",
     "attention/query": "self_attn.q_proj",
@@ -57,7 +53,7 @@ def _usual_name(name: str) -> str:
 
 def _class_name(config: LlamaConfig) -> str:
     title = "Gemma3Text" if config.is_gemma and config.head != "causal_lm" else _TITLES[config.family]
-    return title + _CLASS_ENDINGS[config.head]
+    return title + CLASS_ENDINGS[config.head]
 
 
 class LlamaFormat(TransformersFormat):
@@ -81,7 +77,7 @@ class LlamaFormat(TransformersFormat):
     def import_model(self, theirs: TheirConfig, tensors: Tensors) -> tuple[LlamaConfig, Tensors]:
         config, tensors = their_config.import_config(theirs), {_usual_name(name): x for name, x in tensors.items()}
         kind = str((theirs.get("architectures") or [""])[0])
-        head: Head = next((head for head, ending in _CLASS_ENDINGS.items() if kind.endswith(ending)), "causal_lm")
+        head: Head = next((head for head in _HEADS if kind.endswith(CLASS_ENDINGS[head])), "causal_lm")
         if head == "causal_lm":
             if config.is_tied and "lm_head.weight" in tensors:  # It may be stored under either name.
                 tensors = {"model.embed_tokens.weight": tensors["lm_head.weight"], **tensors}

@@ -20,6 +20,7 @@ from nguni_jax.models.layers.heads import LabelHead
 from nguni_jax.models.layers.masks import MASKED, Mask
 from nguni_jax.models.layers.products import apply_kernel
 from nguni_jax.models.layers.stacks import scan_layers, stack_layers, unstack_layers
+from nguni_jax.models.layers.stepping import SteppingWeights
 from nguni_jax.models.llama.blocks import INITIAL_DEVIATION, Layer, make_norm
 from nguni_jax.models.llama.config import LlamaConfig
 from nguni_jax.models.llama.rotary import Rotation
@@ -137,8 +138,7 @@ class Llama(nnx.Module):
 class LlamaStepper:
     def __init__(self, model: Llama, compute: Compute) -> None:
         self._model, self._compute = model, compute
-        self._layers = unstack_layers(model.layers)
-        self._output_kernel = model.output_kernel().astype(compute.dtype)
+        self._weights = SteppingWeights(model.layers, model.output_kernel(), compute)
 
     def prefill(self, inputs: Tokens) -> Memory:
         outlook = _over_rows(self._model.config, jnp.arange(inputs.shape[1])[None], segments=None)
@@ -154,8 +154,7 @@ class LlamaStepper:
         outlook = _after_prompt(model.config, memory, positions, cached_positions, bias)
 
         x, slots = model.embed(tokens), [CacheSlot(past, position, memory.is_token.shape[1]) for past in cache]
-        for layer, is_windowed, slot in zip(self._layers, model.is_windowed, slots, strict=True):
+        for layer, is_windowed, slot in zip(self._weights.layers, model.is_windowed, slots, strict=True):
             view, rotation = outlook(is_windowed)
-            x = layer(x, view._replace(slot=slot), rotation, Dropout(), self._compute)
-        logits = apply_kernel(model.norm(x, self._compute), self._output_kernel, self._compute, to_float32=True)
-        return logits, [slot.contents for slot in slots]
+            x = layer(x, view._replace(slot=slot), rotation, Dropout(), self._weights.compute)
+        return self._weights.logits(model.norm(x, self._compute)), [slot.contents for slot in slots]

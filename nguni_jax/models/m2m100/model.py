@@ -16,7 +16,7 @@ from nguni_jax.models.layers.dense import look_up
 from nguni_jax.models.layers.dropout import Dropout
 from nguni_jax.models.layers.masks import Mask
 from nguni_jax.models.layers.products import apply_kernel
-from nguni_jax.models.layers.stacks import unstack_layers
+from nguni_jax.models.layers.stepping import SteppingWeights
 from nguni_jax.models.m2m100.blocks import INITIAL_DEVIATION, Stack
 from nguni_jax.models.m2m100.config import M2m100Config
 
@@ -72,18 +72,16 @@ class M2m100(nnx.Module):
 class M2m100Stepper:
     def __init__(self, model: M2m100, compute: Compute) -> None:
         self._model, self._compute = model, compute
-        self._layers = unstack_layers(model.decoder.layers)
-        self._output_kernel = model.embedding[...].T.astype(compute.dtype)
+        self._weights = SteppingWeights(model.decoder.layers, model.embedding[...].T, compute)
 
     def prefill(self, inputs: Tokens) -> Memory:
         encoded = self._model.encode(inputs, inputs != NO_TOKEN, Dropout(), self._compute)
-        return encoded_memory(self._layers, encoded, inputs != NO_TOKEN, self._compute)
+        return encoded_memory(self._weights, encoded, inputs != NO_TOKEN)
 
     def step(
         self, tokens: Array, position: Array, ancestors: Array, cache: Cache, memory: Memory
     ) -> tuple[Float[Array, "batch beams vocabulary"], Cache]:
         bias = ancestors_bias(ancestors, position, jnp.zeros((1, ancestors.shape[2])))
         x = self._model.embed(tokens, position)
-        x, cache = step_through(self._layers, x, position, bias, cache, memory, self._compute)
-        hidden = self._model.decoder.norm(x, self._compute)
-        return apply_kernel(hidden, self._output_kernel, self._compute, to_float32=True), cache
+        x, cache = step_through(self._weights, x, position, bias, cache, memory)
+        return self._weights.logits(self._model.decoder.norm(x, self._compute)), cache

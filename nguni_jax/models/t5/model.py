@@ -14,7 +14,7 @@ from nguni_jax.models.layers.dense import Dense, look_up
 from nguni_jax.models.layers.dropout import Dropout
 from nguni_jax.models.layers.heads import LabelHead
 from nguni_jax.models.layers.products import apply_kernel, contract
-from nguni_jax.models.layers.stacks import unstack_layers
+from nguni_jax.models.layers.stepping import SteppingWeights
 from nguni_jax.models.t5.blocks import Stack
 from nguni_jax.models.t5.config import T5Config
 
@@ -62,13 +62,12 @@ class T5(nnx.Module):
 class T5Stepper:
     def __init__(self, model: T5, compute: Compute) -> None:
         self._model, self._compute = model, compute
-        self._layers = unstack_layers(model.decoder.layers)
-        self._output_kernel = model.output_kernel().astype(compute.dtype)
+        self._weights = SteppingWeights(model.decoder.layers, model.output_kernel(), compute)
 
     def prefill(self, inputs: Tokens) -> Memory:
         model, is_token = self._model, inputs != NO_TOKEN
         encoded = model.encoder(look_up(model.embedding, inputs), is_token, dropout=Dropout(), compute=self._compute)
-        return encoded_memory(self._layers, encoded, is_token, self._compute)
+        return encoded_memory(self._weights, encoded, is_token)
 
     def step(
         self, tokens: Array, position: Array, ancestors: Array, cache: Cache, memory: Memory
@@ -77,8 +76,8 @@ class T5Stepper:
         by_offset = decoder.position_bias.by_offset(length)
         by_position = jax.lax.dynamic_slice_in_dim(by_offset, length - 1 - position, length, axis=1)
         x, bias = look_up(self._model.embedding, tokens), ancestors_bias(ancestors, position, by_position)
-        x, cache = step_through(self._layers, x, position, bias, cache, memory, self._compute)
-        return apply_kernel(decoder.norm(x, self._compute), self._output_kernel, self._compute, to_float32=True), cache
+        x, cache = step_through(self._weights, x, position, bias, cache, memory)
+        return self._weights.logits(decoder.norm(x, self._compute)), cache
 
 
 class T5Labeller(nnx.Module):

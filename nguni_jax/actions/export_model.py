@@ -8,13 +8,13 @@ from typing import Literal
 
 from nguni_jax.checkpoints import layouts
 from nguni_jax.checkpoints.export import export
+from nguni_jax.checkpoints.labelling_code import describe_own_parts, has_own_parts
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.native import require_outside_checkpoints
 from nguni_jax.checkpoints.peft_export import export_adapter
 from nguni_jax.checkpoints.stored import StoredModel, weights_digest
 from nguni_jax.checkpoints.trimming import trimmed
 from nguni_jax.checkpoints.upload import upload
-from nguni_jax.checkpoints.usage_code import beyond_transformers
 from nguni_jax.compat.t5x import t5x_checkpoints
 from nguni_jax.data.files.file import find_files
 from nguni_jax.data.files.readers import read_documents
@@ -99,8 +99,8 @@ def export_model(name: str, out_dir: str, options: ExportOptions) -> Path:
             export(model, stage.local, title=title, results=results, dtype=options.dtype, changes=changes)
         stage.push()
         console.say(f"Exported {model.name} to {folder}")
-        if remark := beyond_transformers(model):
-            console.say(f"{remark} Run it with the code in its README.md.")
+        if has_own_parts(model):
+            console.say(f"{describe_own_parts(model)} Run it with the code in its README.md.")
         if options.push_to_hub:
             address = upload(stage.local, options.push_to_hub, public=options.public, overwrite=options.overwrite)
             console.say(f"Uploaded to {address}")

@@ -10,11 +10,10 @@ import huggingface_hub
 import numpy as np
 import safetensors.numpy
 
-from nguni_jax.checkpoints import layouts, manifest
+from nguni_jax.checkpoints import layouts, manifest, ngram_files
 from nguni_jax.checkpoints.generation_config import token_ids
 from nguni_jax.checkpoints.json_files import write_json
 from nguni_jax.checkpoints.model_card import model_card
-from nguni_jax.checkpoints.ngram_files import write_ngrams
 from nguni_jax.checkpoints.pins import is_pinned
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.checkpoints.tokenizer_files import write_vocabulary
@@ -48,6 +47,8 @@ def export(
                 del ids["decoder_start_token_id"]
             their_config |= ids
             write_json(ids | generation_settings(model), partial / "generation_config.json")
+        if model.ngrams:
+            their_config[ngram_files.CHECKSUM_KEY] = sha256(partial / ngram_files.WEIGHTS_FILE)
         noise = {NOISE_KEY: dataclasses.asdict(model.noise)} if model.noise else {}
         write_json(their_config | noise | {"dtype": dtype, "torch_dtype": dtype}, partial / "config.json")
         card = model_card(model, title or folder.resolve().name, results, changes=changes)
@@ -64,10 +65,10 @@ def exporting(model: StoredModel, folder: Path, adapter: manifest.AdapterFacts |
     folder, config = folder.resolve(), model.config
     input_length = model.text_lengths["inputs"] if model.task and config.writes_text else config.input_length
     with replacing_folder(folder) as partial:
+        if model.ngrams:
+            ngram_files.write_ngrams(model.ngrams, partial)
         yield partial
         write_vocabulary(model.vocabulary, config, input_length, partial)
-        if model.ngrams:
-            write_ngrams(model.ngrams, partial)
         files = {path.name: sha256(path) for path in sorted(partial.iterdir())}
         history = [run.without_paths() for run in model.history]
         record = manifest.Manifest(history=history, adapter=adapter, files=files)

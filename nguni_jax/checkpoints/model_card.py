@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import huggingface_hub
 
 from nguni_jax.checkpoints.history import RunRecord, TaskRecord
+from nguni_jax.checkpoints.labelling_code import describe_own_parts, has_own_parts
 from nguni_jax.checkpoints.stored import StoredModel
-from nguni_jax.checkpoints.usage_code import AUTO_CLASSES, beyond_transformers, reads_last_piece, usage_code
+from nguni_jax.checkpoints.usage_code import AUTO_CLASSES, reads_last_piece, usage_code
 from nguni_jax.config import screening, usage
 from nguni_jax.config.settings import Settings, T5xSettings, recipe_defaults
 from nguni_jax.models import architectures
@@ -120,15 +121,13 @@ def model_card(
     elif task := history[-1].task:
         summary = f"{family}, fine-tuned on {markdown(task.name)}"
         summary += (
-            f", with additions to the method of {_PAPER}."
-            if beyond_transformers(model)
-            else f" by the method of {_PAPER}."
+            f", with additions to the method of {_PAPER}." if has_own_parts(model) else f" by the method of {_PAPER}."
         )
     else:
         summary = f"{family}, trained on unlabelled text by the method of {_PAPER}. Fine-tune it for your task."
     remarks = list(changes)
-    if remark := beyond_transformers(model):
-        remarks.append(f"**{remark} Use the code above.**")
+    if has_own_parts(model):
+        remarks.append(f"**{describe_own_parts(model)} Use the code above.**")
     if model.config.head == "tagging" and not model.config.averages_pieces:
         piece = "last" if reads_last_piece(model) else "first"
         remarks.append(f"A word's tag is that of its {piece} piece. Other pieces were not trained.")

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from nguni_jax.checkpoints import layouts, manifest
+from nguni_jax.checkpoints import layouts, manifest, ngram_files
 from nguni_jax.checkpoints.json_files import read_json, read_json_if_any
 from nguni_jax.checkpoints.merging import open_base, with_addition
-from nguni_jax.checkpoints.ngram_files import read_ngrams
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.checkpoints.transformers_folder import on_this_machine, open_folder
 from nguni_jax.checkpoints.weight_files import open_safetensors
@@ -144,6 +143,9 @@ def open_adapter(folder: Path, repository: str | None = None) -> StoredModel:
     else:
         config = _config_for_task(base.config, read_json_if_any(folder / "config.json") | theirs, adapter, origin)
     tensors = _merged_tensors(base, config, adapter, scale, origin)
+    if not exported and (folder / ngram_files.WEIGHTS_FILE).exists():
+        raise UserError(f"{origin} lacks {manifest.NAME}, which its n-gram model needs. Copy it from the export.")
+    ngrams_checksum = exported.files.get(ngram_files.WEIGHTS_FILE) if exported else None
     return dataclasses.replace(
         base,
         name=repository or folder.resolve().name,
@@ -156,5 +158,5 @@ def open_adapter(folder: Path, repository: str | None = None) -> StoredModel:
         open_weights=lambda: layouts.import_weights(config, tensors, origin),
         read_adafactor=None,
         lora=None,
-        ngrams=read_ngrams(folder, exported, origin),
+        ngrams=ngram_files.read_ngrams(folder, ngrams_checksum, config, origin),
     )

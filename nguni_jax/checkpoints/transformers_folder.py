@@ -11,7 +11,7 @@ import pydantic
 from nguni_jax.checkpoints import hub, layouts, manifest, weight_files
 from nguni_jax.checkpoints.generation_config import Generation, read_generation
 from nguni_jax.checkpoints.json_files import read_json
-from nguni_jax.checkpoints.ngram_files import read_ngrams
+from nguni_jax.checkpoints.ngram_files import CHECKSUM_KEY, read_ngrams
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.checkpoints.tokenizer_files import read_vocabulary
 from nguni_jax.data.corpus.noise import NoiseScheme
@@ -119,7 +119,7 @@ def open_folder(folder: Path, repository: str | None = None) -> StoredModel:
         noise=noise,
         history=tuple(exported.history) if exported else (),
         open_weights=functools.partial(layouts.import_weights, config, tensors, origin),
-        ngrams=read_ngrams(folder, exported, origin),
+        ngrams=read_ngrams(folder, theirs.get(CHECKSUM_KEY), config, origin),
     )
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from nguni_jax.checkpoints import ngram_files
 from nguni_jax.checkpoints.history import TaskRecord
+from nguni_jax.checkpoints.labelling_code import has_own_parts, labelling_code
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.data.raw_text import WORD
 from nguni_jax.data.vocabularies import PieceVocabulary
@@ -50,63 +50,6 @@ def reads_last_piece(model: StoredModel) -> bool:
     return isinstance(model.config, EncoderConfig) and model.config.reading == "causal"
 
 
-def beyond_transformers(model: StoredModel) -> str:
-    """Says in a sentence what Transformers' own pipeline would leave out of the model, if anything."""
-    parts = {
-        "averages each word's logits over its pieces": model.config.averages_pieces,
-        f"adds the scores of the n-gram model in {ngram_files.WEIGHTS_FILE}": model.ngrams,
-    }
-    found = " and ".join(part for part, applies in parts.items() if applies)
-    return f"This model {found}, which Transformers' pipeline does not do." if found else ""
-
-
-def _word_logits(model: StoredModel) -> list[str]:
-    """Shows how to get a row of logits for each of some words."""
-    if isinstance(model.vocabulary, PieceVocabulary) and not reads_last_piece(model):
-        encoding = [
-            'inputs = tokenizer(words, is_split_into_words=True, return_tensors="pt")',
-            "spans = [inputs.word_to_tokens(number) for number in range(len(words))]",
-        ]
-    else:  # These read running text.
-        opening, gap = len(model.vocabulary.opening), len(model.vocabulary.between_words)
-        encoding = [
-            'inputs = tokenizer(" ".join(words), return_tensors="pt")',
-            'beginnings = [" ".join(words[: number + 1]) for number in range(len(words))]',
-            f"ends = [{opening} + len(ids) for ids in tokenizer(beginnings, add_special_tokens=False).input_ids]",
-            f"spans = zip([{opening}, *(end + {gap} for end in ends)], ends)",
-        ]
-    one_piece = "pieces[end - 1]" if reads_last_piece(model) else "pieces[start]"
-    word = "pieces[start:end].mean(axis=0)" if model.config.averages_pieces else one_piece
-    return [
-        *encoding,
-        "pieces = model(**inputs).logits[0].detach().float().numpy()",
-        f"logits = numpy.stack([{word} for start, end in spans])",
-    ]
-
-
-def _labelling(model: StoredModel, title: str) -> list[str]:
-    """Shows the call for a tagger or a classifier that no pipeline can run."""
-    lines = ["", "import numpy"]
-    if model.ngrams:
-        lines += [
-            "import runpy",
-            "from transformers.utils import cached_file",
-            "",
-            f"code = runpy.run_path(cached_file({title!r}, {ngram_files.CODE_FILE!r}))  # It needs SciPy.",
-            f"ngrams = code['NgramModel'].load(cached_file({title!r}, {ngram_files.WEIGHTS_FILE!r}))",
-        ]
-    if model.config.head == "classification":
-        body = [
-            'inputs = tokenizer(text, truncation=True, return_tensors="pt")',
-            "return ngrams.answer([text], model(**inputs).logits.detach().float().numpy())[0][0]",
-        ]
-        return [*lines, "", "def classify(text):", *(f"    {x}" for x in body), "", 'label = classify("Your text")']
-    alone = f"[{list(model.config.labels)!r}[best] for best in logits.argmax(axis=1)]"
-    limit = f"# Give it at most {model.config.input_length} pieces at a time."
-    body = [limit, *_word_logits(model), f"return {'ngrams.answer(words, logits)[0]' if model.ngrams else alone}"]
-    return [*lines, "", "def tag(words):", *(f"    {x}" for x in body), "", 'tags = tag(["Your", "words", "."])']
-
-
 def _generating(task: TaskRecord) -> list[str]:
     """Shows the call for a model that needs more than the text of an input."""
     if task.separator:
@@ -147,8 +90,8 @@ def _loading(model: StoredModel, title: str, is_adapter: bool) -> list[str]:
 def usage_code(model: StoredModel, title: str, is_adapter: bool) -> str:
     """Gives a fenced block of Markdown."""
     lines = _loading(model, title, is_adapter) + (_generating(model.task) if model.task else [])
-    if beyond_transformers(model):
-        lines += _labelling(model, title)
+    if has_own_parts(model):
+        lines += labelling_code(model, title)
     elif (
         model.config.head == "tagging" and isinstance(model.vocabulary, PieceVocabulary) and not reads_last_piece(model)
     ):

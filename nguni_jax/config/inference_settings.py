@@ -49,6 +49,9 @@ class InferenceSettings(CorpusSettings, SeqioSource, PredictionSettings, frozen=
     infer_output_dir: Text | None = None
     infer_file: Text | None = None
     infer_mode: Literal["predict", "score"] = "predict"
+    # These are the model's own. Where the user sets one, it is only checked.
+    with_ngrams: bool | None = None
+    average_pieces: bool | None = None
 
     def model(self) -> str:
         if not self.checkpoint_path and self.model_dir and not as_path(self.model_dir).is_dir():

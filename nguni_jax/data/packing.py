@@ -82,6 +82,13 @@ class EncodedExamples:
         return np.frombuffer(self._tokens.values, np.intc)
 
 
+def enclosure(vocabulary: Vocabulary, reading: Reading) -> tuple[list[int], list[int]]:
+    """Gives the tokens that stand before a text, and those after it."""
+    if reading == "causal":
+        return list(vocabulary.opening), []
+    return [vocabulary.special.start] if reading == "enclosed" else [], [vocabulary.special.end]
+
+
 def encode(
     inputs: Sequence[Sequence[str]],
     vocabulary: Vocabulary,
@@ -93,8 +100,7 @@ def encode(
 ) -> list[Encoded]:
     """Encodes the words to tag, or one text, of each input. A long sentence is windowed, so every word gets a pick."""
     special, gap, is_causal = vocabulary.special, vocabulary.between_words, reading == "causal"
-    start = list(vocabulary.opening) if is_causal else [special.start] * (reading == "enclosed")
-    end = [] if is_causal else [special.end]
+    start, end = enclosure(vocabulary, reading)
     room = length - len(start) - len(end)
 
     def ids_of(texts: Iterable[str], encode_each: Callable[[list[str], int], Sequence[Any]]) -> dict[str, list[int]]:

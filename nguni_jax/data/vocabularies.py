@@ -151,7 +151,7 @@ class PieceVocabulary:
         return tuple(sample.ids[: sum(itertools.takewhile(bool, sample.special_tokens_mask))])
 
     @functools.cached_property
-    def _spells_spaces(self) -> bool:
+    def spells_spaces(self) -> bool:
         """Whether a word has other ids after a space than alone."""
         once, twice = self.encode_each(["a", "a a"])
         return self.file.index.is_byte_level or twice != once + once
@@ -205,7 +205,7 @@ class PieceVocabulary:
 
     def encode_words(self, words: Sequence[str], count: int) -> list[list[int]]:
         """Gives at least the first `count` ids of each word, as it would be encoded after a space."""
-        return self.encode_starts([f" {word}" for word in words] if self._spells_spaces else words, count)
+        return self.encode_starts([f" {word}" for word in words] if self.spells_spaces else words, count)
 
     def spell(self, ids: Iterable[int]) -> str:
         """Decodes ids with their special tokens, to show what a model reads."""

@@ -32,8 +32,15 @@ def as_its_kind(stored: StoredModel, settings: PredictionSettings) -> DeviceMode
     )
 
 
+def _require_parts_as_set(stored: StoredModel, settings: InferenceSettings) -> None:
+    for name, has_it in ("with_ngrams", bool(stored.ngrams)), ("average_pieces", bool(stored.config.averages_pieces)):
+        if name in settings.model_fields_set and getattr(settings, name) not in (None, has_it):
+            raise UserError(f"{name.upper()} is decided in training, and for {stored.name} it was {has_it}. Set it so.")
+
+
 def load_for_command(settings: InferenceSettings) -> DeviceModel:
     stored = hosts.first_then_the_rest(lambda: open_model(settings.model()))
+    _require_parts_as_set(stored, settings)
     model = as_its_kind(stored, settings)
     if len(set(hosts.gather(fingerprint(model.identity, model.protocol())))) > 1:
         raise UserError("The hosts do not agree on the model or its settings.")

@@ -15,8 +15,8 @@ def with_first_layers(model: StoredModel, count: int) -> StoredModel:
     """Drops the layers above the first `count`."""
     if not isinstance(model.config, EncoderConfig):
         return model  # The method refuses it, and says why.
-    if count > model.config.encoder_layers:
-        raise UserError(f"KEEP_LAYERS is {count}, and {model.name} has only {model.config.encoder_layers} layers.")
+    if count > (layers := model.config.encoder_layers):
+        raise UserError(f"KEEP_LAYERS is {count}, and {model.name} has only {layers}. Set it to None to keep all.")
     config = model.config.with_encoder_layers(count)
     shapes = Network(config).shapes
 

@@ -4,7 +4,11 @@ import dataclasses
 import functools
 import importlib.metadata
 import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import jax
 
 from nguni_jax import __version__
 from nguni_jax.adapters.all_weights import Adapter
@@ -33,7 +37,8 @@ from nguni_jax.methods.method import Curriculum, Start, Validation
 from nguni_jax.models.interfaces import ModelConfig
 from nguni_jax.models.lazy import NamedArrays
 from nguni_jax.models.network import Lora, Network
-from nguni_jax.platform import console, devices
+from nguni_jax.ngrams.ngram_model import NgramModel
+from nguni_jax.platform import console, devices, sharding
 from nguni_jax.platform.buckets import as_path
 from nguni_jax.platform.errors import UserError
 
@@ -90,6 +95,21 @@ class Job:
             run.task.collapsed = self.curriculum.validator.collapsed
         return [*self.earlier_runs, run]
 
+    def result(self, weights: Mapping[str, Any], history: list[RunRecord], ngrams: NgramModel | None) -> StoredModel:
+        """Gives the model that a checkpoint of these weights would open as, held in the host's memory."""
+        on_host = {name: sharding.to_host(x) if isinstance(x, jax.Array) else x for name, x in weights.items()}
+        return StoredModel(
+            name=f"the model of step {history[-1].step:,}",
+            config=self.curriculum.config,
+            vocabulary=self.vocabulary,
+            generation=self.generation,
+            noise=history[-1].noise,
+            step=history[-1].step,
+            history=tuple(history),
+            open_weights=lambda: iter(on_host.items()),
+            ngrams=ngrams,
+        )
+
     def initial_weights(self, initial: StoredModel, seed: int) -> NamedArrays:
         """Gives the weights to start from, as the adapter trains them."""
         return self.adapter.starting_weights(with_head_for(self.curriculum.config, initial, seed), seed)
@@ -130,7 +150,13 @@ def plan_job(settings: Settings, folder: Path, opened: StoredModel | None = None
         _require_usable(settings, data)
     noise = source.noise if source else None
     start = Start(
-        settings=settings, config=config, vocabulary=vocabulary, generation=generation, noise=noise, previous=previous
+        settings=settings,
+        config=config,
+        vocabulary=vocabulary,
+        generation=generation,
+        noise=noise,
+        previous=previous,
+        ngrams=source.ngrams if source and previous else None,
     )
     curriculum = curriculum_for(start, data)
     initial = None if previous or settings.from_scratch else source
@@ -173,7 +199,7 @@ def _require_usable(settings: Settings, data: Corpus | list[Task] | None) -> Non
             "NEW_LANGUAGES needs a pretrained model whose embedding trains, which under LORA_RANK it does not."
         )
     if settings.keep_layers and (settings.lora_rank or not settings.initial_checkpoint_path):
-        raise UserError("KEEP_LAYERS cuts a pretrained model that then trains in full, and not one under LORA_RANK.")
+        raise UserError("KEEP_LAYERS needs a pretrained model that trains in full, with no LORA_RANK. Set it to None.")
     choosers = {
         "SELECT_BY": settings.select_by,
         "EARLY_STOPPING_PATIENCE": settings.early_stopping_patience and settings.eval_period,

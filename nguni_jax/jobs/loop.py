@@ -33,12 +33,18 @@ from nguni_jax.training.optimizers import learning_rate, with_adafactor_state
 from nguni_jax.training.step import DeviceBatch, Trainer, TrainState
 
 Prepared = tuple[DeviceBatch, Work]
+TakeResult = Callable[[StoredModel], None]
 
 _PREFETCHED_BATCHES = 2
 
 
-def train(settings: Settings, initial: StoredModel | None = None) -> signal.Signals | None:
-    """Runs or resumes a job. Returns the signal that stopped it early, if one did."""
+def train(
+    settings: Settings, initial: StoredModel | None = None, take: TakeResult | None = None
+) -> signal.Signals | None:
+    """Runs or resumes a job. Returns the signal that stopped it early, if one did.
+
+    If the last weights are the whole of its result, `take` gets that model, and no last checkpoint is written.
+    """
     folder = as_path(settings.model_dir)
     require_tracker(settings)
     with run_folder.claim(folder):
@@ -50,6 +56,7 @@ def train(settings: Settings, initial: StoredModel | None = None) -> signal.Sign
             console.say(f"The run in {folder} is already complete, at step {job.record.step:,}.")
             return None
         summary.show_job(job)
+        job.curriculum.validator.prepare()
         devices.keep_compiled_programs()
         largest = job.curriculum.batches.largest_batch()
         trainer = shared_trainer(job.network, job.curriculum.objective, settings, largest, job.flops)
@@ -61,7 +68,7 @@ def train(settings: Settings, initial: StoredModel | None = None) -> signal.Sign
                 tracking(settings) as track,
                 open_logs(folder, job.record.step if job.resume_from else -1, track) as logs,
             ):
-                stopped_by = _Loop(settings, job, trainer, state, logs, folder).run()
+                stopped_by = _Loop(job, trainer, state, logs, folder, take).run()
         except jax.errors.JaxRuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -114,9 +121,10 @@ def _largest_magnitude(tree: object) -> jax.Array:
 
 class _Loop:
     def __init__(
-        self, settings: Settings, job: Job, trainer: Trainer, state: TrainState, logs: Logs, folder: Path
+        self, job: Job, trainer: Trainer, state: TrainState, logs: Logs, folder: Path, take: TakeResult | None
     ) -> None:
-        self.settings = settings
+        settings = self.settings = job.settings
+        self.take = None if settings.keeps_best or settings.lora_rank else take
         self.job = job
         self.trainer = trainer
         self.folder = folder
@@ -170,7 +178,8 @@ class _Loop:
             checkpoint = self.folder / f"checkpoint_{self.stopping.best_step}"
             early = "Stopped early. " * (self.step < self.job.record.last_step)
             console.say(f"{early}The {self.stopping}.")
-        console.say(f"Saved {checkpoint}.")
+        if not self.take:
+            console.say(f"Saved {checkpoint}.")
         return None
 
     def _prepare_batch(self, step: int) -> Prepared:
@@ -267,5 +276,8 @@ class _Loop:
         history = self.job.history(self.step, self.logs.validation_step, self.logs.latest_validation, self.stopping)
         ngrams = self.job.curriculum.validator.ngrams_for(self.state.weights)
         self.logs.flush()
-        self.writer.save(weights, self.state.optimizer, history, self.job.adapter.lora_record(), ngrams)
+        if self._is_finished and self.take:
+            self.take(self.job.result(weights, history, ngrams))
+        else:
+            self.writer.save(weights, self.state.optimizer, history, self.job.adapter.lora_record(), ngrams)
         self.saved_step, self.saved_at, self.save_is_late = self.step, time.monotonic(), False

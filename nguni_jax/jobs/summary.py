@@ -16,6 +16,10 @@ def show_job(job: Job) -> None:
     if lora := job.network.lora:
         trained = sum(shape.size for shape in job.network.trained(job.network.shapes).values())
         console.say(f"LoRA: rank {lora.rank} and alpha {lora.alpha:g}, which trains {trained:,} parameters")
+    if job.initial and job.initial.ngrams:
+        console.say(f"The run takes the network of {job.initial.name}, and not its n-gram model.")
+    if job.initial and job.initial.config.averages_pieces and not job.curriculum.config.averages_pieces:
+        console.say(f"{job.initial.name} averaged each word's pieces, and without AVERAGE_PIECES this run does not.")
     job.curriculum.data.show(record.first_step, record.last_step)
     for text, unknown in job.curriculum.data.unknown_shares.items():
         if unknown.share:

@@ -20,6 +20,7 @@ from nguni_jax.metrics.scoring import compute_scores
 from nguni_jax.models.network import Weights
 from nguni_jax.ngrams.ngram_model import NgramModel
 from nguni_jax.ngrams.partnership import Partner
+from nguni_jax.platform import console
 from nguni_jax.training.step import Trainer
 
 _COLLAPSE_SAMPLE = 200
@@ -90,19 +91,25 @@ class LabelValidator(Validator):
         self._partner = partner
         self._weighed: NgramModel | None = None
         self._outputs: dict[str, _Outputs] = {}
+        self._weights_run: Weights | None = None
         self._so_far: dict[str, _Answers] = {}
         self._latest: tuple[Weights, _Answers] | None = None
         self._best: _Answers | None = None
 
+    def prepare(self) -> None:
+        if self._partner:
+            console.say(f"The n-gram model has {len(self._partner.model.features):,} features.")
+
     def _run_network(self, trainer: Trainer, weights: Weights) -> None:
         """Covers all tasks at once, since one weighing of the n-grams must serve them all."""
+        self._weights_run = weights
         self._outputs = {name: _outputs(trainer, weights, x, range(len(x))) for name, x in self._validation.items()}
         if self._partner:
             logits = {name: x.logits for name, x in self._outputs.items()}
             self._weighed = self._partner.weighed(logits, {name: x.truth for name, x in self._outputs.items()})
 
     def _judge(self, task: Task, labels: Sequence[str]) -> tuple[_Answers, dict[str, float]]:
-        """Gives the model's answers and scores. With n-grams, those include the main score of each part alone."""
+        """Gives the model's answers and scores. With n-grams, those include each part's own score and weight."""
         outputs = self._outputs[task.name]
         network = _of_network(outputs, labels)
         if not (self._partner and self._weighed):
@@ -111,10 +118,11 @@ class LabelValidator(Validator):
         ngrams = _answers(map(self._weighed.decode, own_scores), outputs.truth, labels)
         both = _answers(map(self._weighed.decode, own_scores, outputs.logits), outputs.truth, labels)
         parts = {f"network_{metric}": network, f"ngrams_{metric}": ngrams}
-        return both, _scores(task, both) | {name: _scores(task, x)[metric] for name, x in parts.items()}
+        weighing = {"network_weight": self._weighed.network_weight, "ngram_weight": self._weighed.ngram_weight}
+        return both, _scores(task, both) | {name: _scores(task, x)[metric] for name, x in parts.items()} | weighing
 
     def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]:
-        if task == self.tasks[0]:
+        if weights is not self._weights_run:
             self._run_network(trainer, weights)
         answers, scores = self._judge(self._by_name[task], trainer.network.config.labels)
         self._so_far[task] = answers._replace(merit=scores[self.metric] if self.metric else -answers.loss)
@@ -131,15 +139,23 @@ class LabelValidator(Validator):
         """Weighs them as the validation of these very weights did, and without one as usual."""
         if self._partner is None:
             return None
-        return self._weighed if self._latest and self._latest[0] is weights else self._partner.model
+        return self._weighed if weights is self._weights_run else self._partner.model
 
     def check_result(self, trainer: Trainer, weights: Weights) -> None:
         """Looks for a collapse in the last validation, or without one in a sample of the training set."""
-        if self._latest and self._latest[0] is weights:
-            last = self._latest[1]
-        else:
+
+        def on_sample() -> _Answers:
             sample = range(0, len(self._train), max(1, len(self._train) // _COLLAPSE_SAMPLE))
-            last = _of_network(_outputs(trainer, weights, self._train, sample), trainer.network.config.labels)
+            return _of_network(_outputs(trainer, weights, self._train, sample), trainer.network.config.labels)
+
+        last = self._latest[1] if self._latest and self._latest[0] is weights else None
+        if self._partner:
+            network = on_sample()
+            if label := collapsed_label(network.gold, network.predicted):
+                console.warn(f"The network alone answers {label} for everything, so only the n-grams are of use.")
+            if last is None:  # The n-grams know the training set by heart, so it can show no collapse of the two.
+                return
+        last = last or on_sample()
         self.collapsed = collapsed_label(last.gold, last.predicted) is not None
         larger = paper.BATCH_AFTER_COLLAPSE
         advice = (

@@ -41,6 +41,8 @@ class Start:
     """The span corruption that the model was last trained with."""
     previous: RunRecord | None
     """This run, as it stood before a restart."""
+    ngrams: NgramModel | None = None
+    """The model of n-grams that it had fitted by then."""
 
     def screening_for(self, corpora: Sequence[Corpus]) -> Screening | None:
         """Chooses the test sets to keep out of the text. Those that came after the run began must not change it."""
@@ -89,6 +91,9 @@ class Validator(abc.ABC):
     """The score that chooses the best weights, unless the loss does."""
     collapsed = False
     """Whether the weights that it last judged give one answer to everything."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Does before the first step whatever would otherwise delay a save."""
 
     @abc.abstractmethod
     def validate(self, task: str, trainer: Trainer, weights: Weights) -> dict[str, float]: ...

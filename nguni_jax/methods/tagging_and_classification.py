@@ -38,7 +38,7 @@ def tagging_or_classification(start: Start, tasks: Sequence[Task]) -> Curriculum
                 "AVERAGE_PIECES is only for tagging. To set it for that alone, write tagging/AVERAGE_PIECES."
             )
         config = dataclasses.replace(config, averages_pieces=True)
-    partner = Partner(tasks, config.labels) if settings.with_ngrams else None
+    partner = Partner(tasks, config.labels, start.ngrams) if settings.with_ngrams else None
     data = LabelledSet(start, tasks, config)
     return Curriculum(
         config=config,

@@ -18,6 +18,7 @@ import scipy.sparse
 import scipy.special
 
 FORMAT_VERSION = 1
+USUAL_WEIGHT = 0.5
 
 
 def _shape(word: str) -> str:
@@ -121,8 +122,12 @@ class NgramModel:
     """The score of each label after each other."""
     rarity: np.ndarray | None = None
     """A classifier's inverse document frequency of each feature."""
-    network_weight: float = 0.5
-    own_weight: float = 0.5
+    network_weight: float = USUAL_WEIGHT
+    ngram_weight: float = USUAL_WEIGHT
+
+    @property
+    def classifies(self) -> bool:
+        return self.rarity is not None
 
     def scores(self, inputs: Sequence[str]) -> np.ndarray:
         """Gives a row of scores for each of the words, or for a classifier one row for the one text."""
@@ -137,8 +142,8 @@ class NgramModel:
         """Gives the numbers of the best labels, and the log-probabilities of all, with any logits of a network's."""
         transitions = self.transitions
         if logits is not None:
-            scores = self.own_weight * scores + self.network_weight * logits
-            transitions = self.own_weight * transitions
+            scores = self.ngram_weight * scores + self.network_weight * logits
+            transitions = self.ngram_weight * transitions
         return best_sequence(scores, transitions), log_probabilities(scores, transitions)
 
     def answer(self, inputs: Sequence[str], logits: np.ndarray | None = None) -> tuple[list[str], list[float]]:
@@ -151,7 +156,7 @@ class NgramModel:
     def arrays(self) -> dict[str, np.ndarray]:
         """Gives all of the model as named arrays."""
         facts = {"format_version": FORMAT_VERSION, "labels": self.labels, "features": list(self.features)}
-        facts |= {"network_weight": self.network_weight, "own_weight": self.own_weight}
+        facts |= {"network_weight": self.network_weight, "ngram_weight": self.ngram_weight}
         return {
             "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
             **{part: getattr(self.weights, part) for part in ("data", "indices", "indptr")},

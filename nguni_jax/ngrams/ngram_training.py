@@ -14,6 +14,7 @@ from nguni_jax.platform.errors import UserError
 
 MAX_CHARACTERS = {"tagging": 10_000_000, "classification": 200_000_000}
 
+# A change to the fit must raise the baseline's REVISION, and TRAINER_REVISION for the sweeps' other cells.
 _CRF = {"c1": 0.05, "c2": 0.4, "max_iterations": 60, "feature.possible_transitions": True}
 _NEVER_SEEN = -20.0  # The bias of a label that no example has.
 _MARGIN_TO_LOGIT = 4  # An SVM's margins lie around -1 and 1, and are much less sure than a network's logits.

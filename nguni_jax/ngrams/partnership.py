@@ -9,7 +9,7 @@ import scipy.optimize
 import scipy.special
 
 from nguni_jax.data.task import Task
-from nguni_jax.ngrams.ngram_model import NgramModel, log_probabilities
+from nguni_jax.ngrams.ngram_model import USUAL_WEIGHT, NgramModel, log_probabilities
 from nguni_jax.ngrams.ngram_training import fit_ngrams, training_examples
 from nguni_jax.platform import console
 
@@ -32,12 +32,16 @@ def likeliest_weights(chances: np.ndarray, truth: np.ndarray, usual: np.ndarray)
 class Partner:
     """A run's model of n-grams. It is fitted when it is first needed, which a plan never does."""
 
-    def __init__(self, tasks: Sequence[Task], labels: Sequence[str]) -> None:
-        self._tasks, self._labels, self._examples = tasks, labels, training_examples(tasks)
+    def __init__(self, tasks: Sequence[Task], labels: Sequence[str], saved: NgramModel | None) -> None:
+        """Takes as `saved` the one in the checkpoint that the run resumes from."""
+        self._tasks, self._labels, self._saved = tasks, labels, saved
+        self._examples = [] if saved else training_examples(tasks)
 
     @functools.cached_property
     def model(self) -> NgramModel:
         """The model with the usual weights."""
+        if self._saved:
+            return dataclasses.replace(self._saved, network_weight=USUAL_WEIGHT, ngram_weight=USUAL_WEIGHT)
         console.say("Fitting the n-gram model")
         return fit_ngrams(self._examples, self._tasks[0].kind, self._labels)
 
@@ -58,8 +62,8 @@ class Partner:
             np.concatenate([example for task in self.validation_scores for example in x[task]]) for x in (logits, truth)
         )
         chances = np.stack([scipy.special.log_softmax(logits_of_all, axis=1), self._validation_chances])
-        usual = np.array([self.model.network_weight, self.model.own_weight])
-        network_weight, own_weight = likeliest_weights(chances, truth_of_all, usual).tolist()
-        if not network_weight + own_weight:  # Neither is of any use, and they must still give an answer.
+        usual = np.full(2, USUAL_WEIGHT)
+        network_weight, ngram_weight = likeliest_weights(chances, truth_of_all, usual).tolist()
+        if not network_weight + ngram_weight:  # Neither is of any use, and they must still give an answer.
             return self.model
-        return dataclasses.replace(self.model, network_weight=network_weight, own_weight=own_weight)
+        return dataclasses.replace(self.model, network_weight=network_weight, ngram_weight=ngram_weight)

@@ -127,3 +127,5 @@ def show(job: Job, step: CompiledStep, batch: Batch, target: Target | None) -> N
     console.report(f"Time: {duration} (an estimate), for {steps * flops:.2g} FLOP.")
     console.report(f"  It assumes {basis}, and small steps run slower.")
     console.report("  It leaves out compiling, validating, saving, and the time that devices take to exchange data.")
+    if job.settings.with_ngrams:
+        console.report("  It also leaves out fitting the n-gram model, which takes one core of the host.")

@@ -1,5 +1,6 @@
 """Runs one cell: its fine-tuning, any repeat or search, and its tests. Whatever an earlier try finished is kept."""
 
+import functools
 import gc
 import math
 import re
@@ -61,6 +62,7 @@ class CellRunner:
         self._keep_weights = keep_weights or _was_told_to_keep_weights(cell)
         self._trials: dict[str, Trial] = {}
         self._loaded: dict[str, Model] = {}
+        self._unsaved: dict[str, StoredModel] = {}
 
     def run(self) -> CellResult:
         attempts = self._search() if len(self._cell.trials) > 1 else self._run_recipe()
@@ -113,11 +115,17 @@ class CellRunner:
         run, settings = self._folder(attempt) / "run", self._trials[attempt.name].settings
         if settings is None:
             return self._initial()
+        if attempt.name in self._unsaved:
+            return self._unsaved[attempt.name]
         if not (native.checkpoints_in(run) and open_model(str(run)).history[-1].is_finished):
-            if stopped_by := train(settings.model_copy(update={"model_dir": str(run)}), self._initial()):
+            # Weights that are used once need not be written and read back. A search must find its best point
+            # again after a restart.
+            is_for_one_use = not self._keep_weights and len(self._cell.trials) == 1
+            take = functools.partial(self._unsaved.__setitem__, attempt.name) if is_for_one_use else None
+            if stopped_by := train(settings.model_copy(update={"model_dir": str(run)}), self._initial(), take):
                 raise Stopped(stopped_by)
             gc.collect()  # Frees the device for the model that is tested.
-        return open_model(str(run))
+        return self._unsaved.get(attempt.name) or open_model(str(run))
 
     def _model(self, attempt: Attempt) -> Model:
         """Puts the attempt's model on the devices, where it stays until another is trained or wanted."""

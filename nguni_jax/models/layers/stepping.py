@@ -4,15 +4,21 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from nguni_jax.models.layers.compute import Compute
+from nguni_jax.models.layers.dense import Dense
 from nguni_jax.models.layers.products import apply_kernel
 from nguni_jax.models.layers.stacks import unstack_layers
 
 
 def _with_transposed_kernels[Layer](layer: Layer) -> Layer:
-    return jax.tree.map_with_path(lambda path, x: x.T if "kernel" in jax.tree_util.keystr(path) else x, layer)
+    def is_dense(part: Any) -> bool:
+        return isinstance(part, Dense)
+
+    # Transposing a bias leaves it as it is.
+    return jax.tree.map(lambda x: jax.tree.map(jnp.transpose, x) if is_dense(x) else x, layer, is_leaf=is_dense)
 
 
 class SteppingWeights:

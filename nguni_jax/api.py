@@ -1,4 +1,4 @@
-"""The Python interface: train, evaluate and export, and load a model to predict with. Bad input raises `UserError`."""
+"""Trains, evaluates and exports from Python, and loads a model to predict with. Bad input raises `UserError`."""
 
 from collections.abc import Sequence
 from os import PathLike

@@ -1,1 +1,1 @@
-"""What a command and the Python interface both do."""
+"""Does the work that a command and the Python interface share."""

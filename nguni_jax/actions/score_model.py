@@ -19,7 +19,7 @@ from nguni_jax.platform import console, hosts
 from nguni_jax.platform.errors import UserError
 
 Records = dict[str, dict[str, Any]]
-"""By task, the line that was added to its file of metrics."""
+"""The line that was added to each task's file of metrics, by the task's name."""
 
 
 def plan_evaluation(settings: InferenceSettings) -> Callable[[], Records]:

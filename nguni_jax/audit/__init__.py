@@ -1,1 +1,1 @@
-"""What a researcher should know of a task or a corpus before trusting a score."""
+"""Finds what a researcher should know of a task or a corpus before trusting a score."""

@@ -1,6 +1,7 @@
-"""Declarations of every task and mixture.
+"""Declares every task and mixture.
 
-They are plain data, so commands can read them without TensorFlow. `nguni_jax.tasks` registers them with SeqIO.
+The declarations are plain data, so commands can read them without TensorFlow. `nguni_jax.tasks` registers them with
+SeqIO.
 """
 
 from nguni_jax.catalogue import further, generation, paper, translation, understanding

@@ -1,4 +1,4 @@
-"""The unlabelled text that models are adapted on."""
+"""Declares the unlabelled text that models are adapted on."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Who made each dataset, and on what terms it is published."""
+"""Records who made each dataset, and on what terms it is published."""
 
 from nguni_jax.data.task import Credit
 

@@ -1,4 +1,4 @@
-"""Datasets that the paper does not use, and that later work on these languages reports."""
+"""Declares the datasets that the paper does not use, and that later work on these languages reports."""
 
 from functools import partial
 

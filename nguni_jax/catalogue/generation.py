@@ -1,4 +1,4 @@
-"""The three generation datasets of the paper's Table 1."""
+"""Declares the three generation datasets of the paper's Table 1."""
 
 from functools import partial
 

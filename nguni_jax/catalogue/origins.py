@@ -1,4 +1,4 @@
-"""Where the benchmark's files are published. checksums.txt pins each one."""
+"""Records where the benchmark's files are published. checksums.txt pins each one."""
 
 from pathlib import Path
 

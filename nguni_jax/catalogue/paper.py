@@ -1,4 +1,4 @@
-"""The experiments of the NGLUEni paper, as its Tables 2 to 6 and Figures 1 and 2. published.csv holds its scores."""
+"""Declares the NGLUEni paper's experiments: Tables 2 to 6 and Figures 1 and 2. published.csv holds its scores."""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""The prompts with which a decoder is asked. `{input}` stands for the text, and `{labels}` for the task's labels."""
+"""Holds the prompts with which a decoder is asked.
+
+`{input}` stands for the text, and `{labels}` for the task's labels.
+"""
 
 IN_ENGLISH = {"en": "English", "xh": "Xhosa", "zu": "Zulu", "nr": "Ndebele", "ss": "Swati"}
 

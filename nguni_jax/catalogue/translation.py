@@ -1,4 +1,4 @@
-"""The nine translation directions of the paper's Table 6."""
+"""Declares the nine translation directions of the paper's Table 6."""
 
 import itertools
 import os

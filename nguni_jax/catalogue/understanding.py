@@ -1,4 +1,4 @@
-"""The eight understanding datasets of the paper's Table 1."""
+"""Declares the eight understanding datasets of the paper's Table 1."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial

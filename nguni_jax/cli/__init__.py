@@ -1,1 +1,1 @@
-"""The `t5x` command. Each file imports its machinery only when it runs, so that `--help` is instant."""
+"""Implements the `t5x` command. Each file imports its machinery only when it runs, so that `--help` is instant."""

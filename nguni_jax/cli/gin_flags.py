@@ -1,4 +1,4 @@
-"""T5X's flags for gin files and bindings."""
+"""Handles T5X's flags for gin files and bindings."""
 
 import argparse
 import ast
@@ -74,7 +74,7 @@ def rewrite(argv: Sequence[str]) -> list[str]:
 def configuration(
     arguments: argparse.Namespace, files: Sequence[str] = (), bindings: Sequence[str] = ()
 ) -> "Configuration":
-    """The flags' gin, after `files` and before `bindings`."""
+    """Reads the gin that the flags give, after `files` and before `bindings`."""
     from nguni_jax.config.gin_files import read_gin
 
     if folders := arguments.seqio_additional_cache_dirs.strip("\"'"):
@@ -86,7 +86,10 @@ def configuration(
 
 
 def settings_from(arguments: argparse.Namespace, mixture: str) -> "Settings":
-    """For a command that looks at a run's data. The corpus's preset supplies what the flags leave out."""
+    """Gives the settings for a command that looks at a corpus.
+
+    The corpus's preset supplies what the flags leave out.
+    """
     from nguni_jax.config.registry import corpus_preset
 
     return configuration(arguments, [str(corpus_preset(mixture))], [f"MIXTURE_OR_TASK_NAME = {mixture!r}"]).settings()

@@ -1,4 +1,4 @@
-"""What a command settles before JAX starts: the other hosts of its job."""
+"""Joins a command to the other hosts of its job, which must happen before JAX starts."""
 
 import argparse
 import contextlib

@@ -50,7 +50,7 @@ def _set_up_libraries() -> None:
 
 
 def _silence_repeated_failures() -> None:
-    """When a checkpoint fails we report it once. Orbax's abandoned reads and writes would each add a traceback."""
+    """Silences Orbax's abandoned reads and writes, which would each add a traceback when a checkpoint fails."""
 
     def show_unless_abandoned(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if str(error) != "Event loop is closed":

@@ -1,1 +1,1 @@
-"""Keeps faith with other tools. Nothing else in the package needs to know their formats."""
+"""Works with SeqIO and with T5X's files. Nothing else in the package needs to know their formats."""

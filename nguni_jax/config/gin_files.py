@@ -70,7 +70,7 @@ class Configuration:
         return {name: value for name, value in macros.items() if name.rpartition("/")[0] in scopes}
 
     def _scopes(self, macros: dict[str, Any], find: TaskFinder) -> set[str]:
-        """A macro may be set under the task's kind, recipe, mixture or name."""
+        """Gives the scopes whose macros apply. A macro may be set under the task's kind, recipe, mixture or name."""
         used = {name.rpartition("/")[0] for name in macros} - {""}
         name = macros.get("MIXTURE_OR_TASK_NAME")
         if not used or not isinstance(name, str) or registry.is_corpus(name):
@@ -110,7 +110,7 @@ class Configuration:
 
 
 def read_gin(files: Sequence[str], bindings: Sequence[str] = (), search_paths: Sequence[str] = ()) -> Configuration:
-    """Later files win over earlier ones, and bindings over all files."""
+    """Reads gin files and bindings. Later files win over earlier ones, and bindings over all files."""
     statements = Statements(search_paths)
     for file in files:
         statements.read_file(file)
@@ -160,7 +160,7 @@ def load_settings(files: Sequence[str], bindings: Sequence[str] = (), search_pat
 
 
 def _macros(statements: Statements) -> dict[str, Any]:
-    """The values of our macros and T5X's. Any other must be used somewhere."""
+    """Gives the values of our macros and T5X's, and refuses any other macro that nothing uses."""
     values = {name: statements.resolve(Macro(name)) for name in statements.macros}
     known = {name: value for name, value in values.items() if name.rpartition("/")[2] in (*MACROS, *t5x_gin.T5X_MACROS)}
     for name in values:
@@ -170,7 +170,7 @@ def _macros(statements: Statements) -> dict[str, Any]:
 
 
 def _own_tasks(bound: dict[Binding, Any]) -> dict[str, OwnTask]:
-    """Each is named by its gin scope. They are sorted, since a mixture's order decides its batches."""
+    """Builds the user's tasks, each named by its gin scope and sorted, since a mixture's order decides its batches."""
     tasks = {}
     for name in sorted({binding.scope for binding in bound}):
         bindings = {binding.parameter: value for binding, value in bound.items() if binding.scope == name}
@@ -187,7 +187,7 @@ def _own_tasks(bound: dict[Binding, Any]) -> dict[str, OwnTask]:
 
 
 def describe_invalid(error: pydantic.ValidationError, prefix: str = "") -> str:
-    """The first fault, under the name that the user typed."""
+    """Describes the first fault, under the name that the user typed."""
     fault = error.errors()[0]
     name = f"{prefix}{fault['loc'][0]}" if prefix else str(fault["loc"][0]).upper()
     if fault["type"] == "missing":

@@ -36,7 +36,7 @@ class Macro:
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    """`@scope/module.name`, called or not."""
+    """A reference such as `@scope/module.name`, whether or not it is called."""
 
     selector: str
 
@@ -62,7 +62,7 @@ class _Symbols(config_parser.ParserDelegate):
 
 
 class Statements:
-    """What some gin comes to. Macros and bindings are in the order in which they were last set."""
+    """The statements of all the gin read so far. Macros and bindings are in the order in which they were last set."""
 
     def __init__(self, search_paths: Sequence[str]) -> None:
         self.macros: dict[str, Any] = {}

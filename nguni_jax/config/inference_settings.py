@@ -1,4 +1,4 @@
-"""The settings of `t5x eval`, `infer` and `predict`."""
+"""Defines the settings of `t5x eval`, `infer` and `predict`."""
 
 from pathlib import Path
 from typing import Annotated, Literal

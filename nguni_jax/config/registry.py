@@ -24,7 +24,7 @@ _ADAPTATIONS: dict[str, RunKind] = {
 
 
 def find_tasks(patterns: Sequence[str], own: Mapping[str, OwnTask]) -> list[Task]:
-    """The tasks that names, mixtures' names or patterns such as `*_xh` stand for, each once."""
+    """Finds the tasks that names, mixtures' names or patterns such as `*_xh` stand for, each once."""
     built_in = {task.name: task for task in catalogue.TASKS}
     for name in own:
         if name in built_in or name in catalogue.MIXTURES:
@@ -58,7 +58,7 @@ def find_task(name: str, own: Mapping[str, OwnTask]) -> Task:
 
 
 def needs_seqio(source: SeqioSource, name: str | None) -> bool:
-    """For T5X's run files, and for a name that only the user's own modules could know."""
+    """Tells whether a run goes through SeqIO, as it does for T5X's run files and for names in the user's modules."""
     if source.use_seqio or not (source.task_modules and name):
         return source.use_seqio
     try:
@@ -90,7 +90,7 @@ def find_trainable_tasks(name: str, own: Mapping[str, OwnTask]) -> list[Task]:
 
 
 def scopes_of(task: Task) -> set[str]:
-    """The gin scopes whose macros apply to a task."""
+    """Gives the gin scopes whose macros apply to a task."""
     return {task.name, task.kind, task.recipe, *(name for name, tasks in catalogue.MIXTURES.items() if task in tasks)}
 
 

@@ -45,7 +45,7 @@ class Screening:
         codes = {language: language_code(language) for corpus in corpora for language in corpus.sources}
 
         def languages_of(task: Task) -> set[str]:
-            """A task's `language` or else its name gives them. One of the user's with neither may be in any."""
+            """Gives a task's languages, from its `language` or its name. A user's task with neither may be in any."""
             parts = set(map(language_code, [task.language] if task.language else task.name.split("_")[1:]))
             if (
                 task.name in own_tasks

@@ -1,4 +1,4 @@
-"""Every setting of a run, in groups. Each field is the gin macro of the same name in capitals.
+"""Defines every setting of a run, in groups. Each field is the gin macro of the same name in capitals.
 
 A field says once what it decides, and if only some runs use it, which those are. The marks come from `usage`.
 """
@@ -229,7 +229,7 @@ class Settings(
         return dataclasses.replace(noise, density=density, mean_span=mean_span)
 
     def batching(self) -> dict[str, Any]:
-        """The keyword arguments of a source of examples."""
+        """Gives the keyword arguments of a source of examples."""
         return {
             "lengths": self.task_feature_lengths,
             "batch_size": self.batch_size,

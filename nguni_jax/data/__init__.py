@@ -1,1 +1,1 @@
-"""From files to batches: readers, corpora, the token cache, sampling and noise."""
+"""Turns files into batches, with readers, corpora, the token cache, sampling and noise."""

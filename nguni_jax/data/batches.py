@@ -1,4 +1,4 @@
-"""What the trainer takes: rows of token ids, under the feature names of SeqIO's converters."""
+"""Defines the trainer's batches: rows of token ids, under the feature names of SeqIO's converters."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -18,13 +18,13 @@ class Batches(Protocol):
 
     @property
     def per_epoch(self) -> int:
-        """In the units of BATCH_SIZE."""
+        """The size of an epoch, in the units that BATCH_SIZE counts."""
 
     def training_batch(self, step: int) -> Batch:
-        """The examples of the update that follows `step` updates: a pure function of the step."""
+        """Gives the examples of the update that follows `step` updates, as a pure function of the step."""
 
     def largest_batch(self) -> Batch:
-        """What the devices must have room for: in shape, the largest of all but the rarest steps."""
+        """Gives a batch that the devices must have room for. In shape it is the largest of all but the rarest steps."""
 
 
 def text_to_text_batch(inputs: np.ndarray, targets: np.ndarray, start_id: int) -> Batch:
@@ -70,6 +70,6 @@ def power_of_two_within(n: float) -> int:
 
 
 def in_parts(batch: Batch, rows: int) -> Iterator[Batch]:
-    """Of exactly `rows` each, the last one padded."""
+    """Splits a batch into parts of exactly `rows` rows each, and pads the last."""
     for start in range(0, row_count(batch), rows):
         yield pad_rows({name: x[start : start + rows] for name, x in batch.items()}, rows)

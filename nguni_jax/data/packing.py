@@ -138,7 +138,7 @@ def encode(
 
 
 def assign_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
-    """The segments of each row: longest first, each into the fullest row that still has room."""
+    """Assigns segments to rows: the longest first, and each to the fullest row that still has room."""
     rows: list[list[int]] = []
     by_room: list[list[list[int]]] = [[] for _ in range(row_length + 1)]
     for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
@@ -152,7 +152,7 @@ def assign_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
 
 
 def pack(segments: Sequence[Segment], row_length: int) -> tuple[Batch, np.ndarray]:
-    """The rows, and where each segment's picks lie in turn, as indices into the rows laid end to end."""
+    """Packs segments into rows. It also gives each pick's place in turn, as an index into the rows laid end to end."""
     rows = assign_rows([len(segment.tokens) for segment in segments], row_length)
     names = ["tokens", "positions", "segments", "picks", "labels", "weights"]
     if any(segment.widths for segment in segments):

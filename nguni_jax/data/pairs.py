@@ -1,4 +1,4 @@
-"""Inputs and targets for a text-to-text model: tokenised, held compactly, and packed into rows."""
+"""Tokenises the inputs and targets of a text-to-text model, holds them compactly, and packs them into rows."""
 
 import hashlib
 import heapq
@@ -27,7 +27,7 @@ class Texts(NamedTuple):
     lengths: np.ndarray
     ends: np.ndarray
     cut: int
-    """How many were too long."""
+    """The number of texts that were cut for being too long."""
 
     @classmethod
     def of(cls, sequences: Sequence[np.ndarray]) -> "Texts":
@@ -122,7 +122,7 @@ class Pairs:
         return [Segment(tokens, list(range(len(prompt) - 1, len(tokens))), target)]
 
     def share_out(self, indices: Iterable[int], count: int) -> list[list[int]]:
-        """The examples of each of `count` rows: longest input first, each into the emptiest row."""
+        """Shares examples among `count` rows: the longest input first, and each into the emptiest row."""
         rows: list[list[int]] = [[] for _ in range(count)]
         emptiest = [(0, row) for row in range(count)]
         for index in sorted(indices, key=self.inputs.lengths.__getitem__, reverse=True):
@@ -132,7 +132,7 @@ class Pairs:
         return rows
 
     def room_for(self, rows: Sequence[Sequence[int]]) -> np.ndarray:
-        """The input and target lengths that these rows need."""
+        """Gives the input and target lengths that these rows need."""
         return np.max([self.lengths[row].sum(axis=0) for row in rows], axis=0)
 
     def pack(self, rows: Sequence[Sequence[int]], shape: np.ndarray) -> Batch:

@@ -1,4 +1,4 @@
-"""The shape of a paper's tables and figures, as plain data."""
+"""Defines the shape of a paper's tables and figures, as plain data."""
 
 import csv
 import dataclasses
@@ -31,7 +31,7 @@ class PaperTable:
 
     @property
     def ranked_rows(self) -> list[Row]:
-        """For each task, the first metric."""
+        """The row of each task's first metric."""
         return list({row.task: row for row in reversed(self.rows)}.values())[::-1]
 
 
@@ -48,14 +48,14 @@ class PaperFigure:
 
 
 class Published(NamedTuple):
-    """As printed."""
+    """A score and its deviation, as the paper prints them."""
 
     value: str
     deviation: str
 
 
 def read_published(path: Path) -> dict[tuple[str, str, str], dict[str, Published]]:
-    """By training, task and metric, and then by model."""
+    """Reads the paper's scores, keyed by training set, task and metric, and then by model."""
     figures: dict[tuple[str, str, str], dict[str, Published]] = {}
     with path.open(encoding="utf-8", newline="") as file:
         for x in csv.DictReader(file):

@@ -1,4 +1,4 @@
-"""Which text the n-th example of a run holds. Nothing here has state, so resuming needs only the step."""
+"""Decides which text the n-th example of a run holds. Nothing here has state, so resuming needs only the step."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ def sampling_shares(sizes: Sequence[int], alpha: float) -> np.ndarray:
 
 
 def examples_drawn(total: int, shares: np.ndarray) -> list[int]:
-    """How many of a run's first `total` examples come from each source.
+    """Counts how many of a run's first `total` examples come from each source.
 
     Each source in turn takes its share of what the earlier ones left, rounded down. No count falls as `total`
     grows, so the shares hold to within a few examples over any stretch of the run.
@@ -82,7 +82,7 @@ class EpochOrder:
         return [self._order(epoch)[slot] for epoch, slot in places]
 
     def sample(self, steps: int) -> Int[np.ndarray, "steps batch"]:
-        """Typical steps, to choose shapes by. They ignore the seed, so that all seeds share compiled programs."""
+        """Draws typical steps, to choose shapes by. They ignore the seed, so that all seeds share compiled programs."""
         return np.random.default_rng(0).integers(self._count, size=(steps, self.batch_size))
 
 
@@ -122,6 +122,6 @@ def order_of(sizes: Sequence[int], alpha: float | None, *, batch_size: int, seed
 
 
 def cut_into_windows(stream: np.ndarray, length: int) -> Int[np.ndarray, "windows length"]:
-    """Whole windows in order. A stream shorter than one becomes a single short window, if it can be corrupted."""
+    """Cuts a stream into whole windows. A shorter stream becomes a single short window, if it can be corrupted."""
     length = max(2, min(length, len(stream)))
     return stream[: len(stream) // length * length].reshape(-1, length)

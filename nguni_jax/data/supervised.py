@@ -1,4 +1,4 @@
-"""The steps of a fine-tuning run: exactly BATCH_SIZE examples each, packed into one of a few shapes."""
+"""Builds the steps of a fine-tuning run: exactly BATCH_SIZE examples each, packed into one of a few shapes."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,10 @@ _MANY_SHAPES = (0.45, 0.8, 0.95, 1.0)
 
 class PackedExamples:
     def __init__(self, examples: EncodedExamples | Pairs, order: Order, *, compiles_quickly: bool = False) -> None:
-        """`compiles_quickly` is in comparison with a step, as on a CPU. It changes only the padding."""
+        """Chooses the shapes of the steps.
+
+        `compiles_quickly` says that compiling costs little beside a step, as on a CPU. It changes only the padding.
+        """
         self._examples, self.per_epoch = examples, len(examples)
         self._order = order
         self.row_length = row_length_for(examples.longest_segment)

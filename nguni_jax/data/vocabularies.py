@@ -21,7 +21,7 @@ class SpecialIds:
     """The ids that a model sets aside. Batches mark their padding by segments, so only exports need `pad`."""
 
     start: int
-    """Comes before a text that an encoder reads alone, or before a decoder's output."""
+    """The id that comes before a text that an encoder reads alone, or before a decoder's output."""
     end: int
     pad: int
     unknown: int | None = None

@@ -1,1 +1,1 @@
-"""Scores, each from the library that the field uses, with the settings that produced it."""
+"""Computes scores, each with the library that the field uses, and records the settings that produced it."""

@@ -1,4 +1,4 @@
-"""One metric's result."""
+"""Defines one metric's result."""
 
 import importlib.metadata
 import shutil
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 class Score(NamedTuple):
     value: float | None
-    """None if it could not be computed."""
+    """The score, or None if it could not be computed."""
     settings: str
     """What decides the value besides the data, or why there is none."""
 
@@ -17,5 +17,5 @@ def library(name: str) -> str:
 
 
 def has_java() -> bool:
-    """Without it, the scores of `coco` have no values."""
+    """Tells whether Java is installed. Without it, the scores of `coco` have no values."""
     return shutil.which("java") is not None

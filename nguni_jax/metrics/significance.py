@@ -29,9 +29,9 @@ class Comparison(NamedTuple):
     p_value: float
     settings: str
     sacrebleu_p_value: float | None
-    """Given for one text run against another."""
+    """The p-value of sacreBLEU's own test, which is given only for one run of text against another."""
     covers_seeds: bool
-    """False if a side has a single run, whose luck in training cannot be measured."""
+    """Whether both sides have several runs. A single run's luck in training cannot be measured."""
 
 
 class _Resampled(NamedTuple):
@@ -90,7 +90,10 @@ def p_value(baseline: np.ndarray, system: np.ndarray, examples: int) -> float:
 
 
 def _sacrebleu_p_value(baseline: np.ndarray, system: np.ndarray) -> float:
-    """sacreBLEU centres the absolute differences, and so finds about one pair of equal systems in eight to differ."""
+    """Gives the p-value of sacreBLEU's paired bootstrap.
+
+    sacreBLEU centres the absolute differences, and so finds about one pair of equal systems in eight to differ.
+    """
     sizes = np.abs(system - baseline)
     return (int((sizes[1:] - sizes[1:].mean() > sizes[0]).sum()) + 1) / len(sizes)
 

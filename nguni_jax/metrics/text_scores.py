@@ -1,4 +1,4 @@
-"""Every score of generated text. An example may have any number of references."""
+"""Computes every score of generated text. An example may have any number of references."""
 
 import itertools
 import unicodedata

@@ -1,4 +1,4 @@
-"""What a run would do, worked out by the run's own code: its recipe, examples and costs."""
+"""Shows what a run would do, as worked out by the run's own code: its recipe, examples and costs."""
 
 import itertools
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def _show_recipe(job: Job) -> None:
 
 
 def _readable(ids: np.ndarray, vocabulary: Vocabulary, noise: NoiseScheme | None) -> str:
-    """Sentinels are numbered <1>, <2> and so on."""
+    """Decodes ids for display, with the sentinels numbered <1>, <2> and so on."""
     names = {vocabulary.special.end: "</s>"}
     if noise:
         names |= {noise.first_sentinel + n * noise.sentinel_step: f"<{n + 1}>" for n in range(noise.sentinel_count)}
@@ -52,7 +52,7 @@ def _readable(ids: np.ndarray, vocabulary: Vocabulary, noise: NoiseScheme | None
 
 
 def _example(job: Job, batch: Batch, row: int) -> Iterator[tuple[str, str]]:
-    """The first that a row holds."""
+    """Yields the name and the text of each side of the first example that a row holds."""
 
     def first(tokens: str, segments: str) -> np.ndarray:
         return batch[tokens][row][batch[segments][row] == 1] if segments in batch else batch[tokens][row]

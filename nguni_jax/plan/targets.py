@@ -1,4 +1,4 @@
-"""The machines that `t5x plan` can plan for, with the figures of their makers' data sheets."""
+"""Lists the machines that `t5x plan` can plan for, with the figures of their makers' data sheets."""
 
 import re
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Chip(NamedTuple):
 
     @property
     def float32_units(self) -> int:
-        """The number in each multiprocessor."""
+        """The number of float32 units in each multiprocessor."""
         return 64 if self.compute_capability <= (8, 0) else 128
 
     @property
@@ -31,7 +31,7 @@ class Chip(NamedTuple):
 class Device(NamedTuple):
     gigabytes: float
     teraflops: float
-    """Dense, in `dtype`."""
+    """The peak speed of dense matrix products in `dtype`."""
     chip: Chip | None = None
     dtype: str = "bfloat16"
 
@@ -70,7 +70,7 @@ class Target(NamedTuple):
     name: str
     device: Device
     usable_share: float
-    """Of the memory, what JAX is given."""
+    """The share of the device's memory that JAX is given."""
 
 
 def _find(name: str) -> Target | None:

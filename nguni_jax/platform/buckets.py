@@ -1,4 +1,4 @@
-"""Paths in Google Cloud Storage, where an object appears whole but cannot be renamed, appended to or locked."""
+"""Handles paths in Google Cloud Storage, where an object appears whole but cannot be renamed, appended to or locked."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ def is_bucket(path: str | PurePath) -> bool:
 
 
 def as_path(name: str) -> Path:
-    """A bucket's path has the methods of a local one that make sense there."""
+    """Turns a name into a path. A bucket's path has the methods of a local one that make sense there."""
     if not is_bucket(name):
         return Path(name).expanduser()
     _set_up_clients()
@@ -49,7 +49,7 @@ def resolved(path: Path) -> Path:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """At any depth, in order."""
+    """Lists the files in a folder at any depth, in order."""
     if not is_bucket(folder):
         return sorted(path for path in folder.rglob("*") if path.is_file())
     return _files(_file_system().find(f"{folder}/", detail=True))
@@ -85,7 +85,7 @@ def remove_folder(folder: Path) -> None:
 
 
 def as_user_error(error: Exception) -> UserError | None:
-    """gcsfs passes on the errors of Google's and aiohttp's clients."""
+    """Turns an error of gcsfs, or of the clients that it uses, into a UserError. Any other error gives None."""
     if type(error).__module__.startswith(("gcsfs.", "google.auth", "google.api_core", "aiohttp.")):
         return UserError(
             f"The bucket refused or could not be reached: {first_line(error)}. Check its name, and your login."
@@ -110,7 +110,10 @@ class Staged:
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
     def push(self) -> None:
-        """Large files go first and deletions last, so that a kill loses nothing and leaves no index without data."""
+        """Uploads what has changed.
+
+        Large files go first and deletions last, so that a kill loses nothing and leaves no index without data.
+        """
         started, versions = time.monotonic(), self._versions()
         for name in sorted(versions, key=versions.__getitem__, reverse=True):
             if versions[name] != self._pushed.get(name):
@@ -121,7 +124,10 @@ class Staged:
         self._push_seconds = self._pushed_at - started
 
     def push_now_and_then(self) -> None:
-        """Each minute, or less often if that would take over 2% of the time. The next try makes up for a failure."""
+        """Pushes each minute, or less often if that would take over 2% of the time.
+
+        The next try makes up for a failure.
+        """
         if time.monotonic() - self._pushed_at >= max(60, 50 * self._push_seconds):
             try:
                 self.push()
@@ -130,13 +136,16 @@ class Staged:
                 console.warn(f"Could not upload to {self._folder} this time: {first_line(error)}.")
 
     def shown(self, path: Path) -> Path:
-        """Where a file in the copy belongs."""
+        """Gives the path in the real folder of a file in the copy."""
         return self._folder / path.relative_to(self.local)
 
 
 @contextlib.contextmanager
 def staged(folder: Path, wanted: Callable[[PurePath], bool] = lambda name: True) -> Iterator[Staged]:
-    """`wanted` chooses, by their names inside the folder, the files that the work must see."""
+    """Yields a local folder to work in.
+
+    `wanted` chooses, by their names inside it, the files that the work must see.
+    """
     if not is_bucket(folder):
         yield Staged(folder, folder)
         return

@@ -1,4 +1,7 @@
-"""What the user sees. Results go to standard output and the rest to standard error. Users' text is never markup."""
+"""Prints what the user sees.
+
+Results go to standard output and the rest to standard error. Users' text is never markup.
+"""
 
 import contextlib
 import datetime
@@ -19,7 +22,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 class _StatusConsole(Console):
     def _check_buffer(self) -> None:
-        """A run must still save when `tee` has died or the terminal has gone."""
+        """Writes what is buffered, and ignores a failure. A run must still save when `tee` or the terminal has gone."""
         try:
             super()._check_buffer()
         except OSError:
@@ -106,13 +109,13 @@ def progress(total: int | None = None) -> Iterator[Callable[[int, str], None]]:
 
 
 def silence() -> None:
-    """For every host but the first."""
+    """Turns off all output, as every host but the first does."""
     _console.quiet = _results.quiet = True
 
 
 @contextlib.contextmanager
 def all_as_results() -> Iterator[None]:
-    """For a command whose result is what another says along the way."""
+    """Sends messages to standard output too, for a command whose result is what another says along the way."""
     _console.stderr = False
     try:
         yield

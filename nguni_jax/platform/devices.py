@@ -1,4 +1,4 @@
-"""What the accelerator at hand can do."""
+"""Finds out what the accelerator at hand can do."""
 
 import contextlib
 import warnings
@@ -51,7 +51,7 @@ def resolve_dtype(dtype: str = "auto") -> str:
 
 
 def memory_bytes() -> int:
-    """What one device can hold. It does not vary with load, so a restart chooses the same microbatches."""
+    """Gives one device's memory. It does not vary with load, so a restart chooses the same microbatches."""
     if stats := jax.local_devices()[0].memory_stats():
         return int(stats["bytes_limit"])
     total = psutil.virtual_memory().total

@@ -1,15 +1,15 @@
-"""Faults that the user can put right."""
+"""Defines and describes the faults that the user can put right."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """The command prints this message alone, with no traceback."""
+    """A fault that the user can put right. The command prints its message alone, with no traceback."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing when none is near."""
+    """Gives a sentence that offers the nearest known name, or nothing when none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     completions = [candidate for candidate in by_lower_case if candidate.startswith(name.lower())]
     nearest = difflib.get_close_matches(name.lower(), completions, n=1)
@@ -18,7 +18,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, to quote inside one of ours."""
+    """Gives the gist of a library's error, to quote inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(". ") if lines else type(error).__name__
 

@@ -1,4 +1,4 @@
-"""Several processes as one job. With one process, every function here does the obvious thing and no more."""
+"""Runs several processes as one job. With one process, every function here does the obvious thing and no more."""
 
 import contextlib
 import itertools
@@ -18,14 +18,20 @@ _rounds = itertools.count()
 
 
 def _detection_method(address: str | None) -> str | None:
-    """Under SLURM, JAX also works out which GPU is this task's, even when it is told the rest."""
+    """Chooses how JAX finds the other hosts.
+
+    Under SLURM, JAX also works out which GPU is this task's, even when it is told the rest.
+    """
     if "SLURM_STEP_NODELIST" in os.environ:
         return "slurm"
     return "deactivate" if address else None
 
 
 def join(address: str | None, process_count: int | None, process_index: int | None) -> None:
-    """With no address, JAX asks SLURM, Open MPI, Kubernetes or the TPU's metadata for the others."""
+    """Joins the other hosts.
+
+    With no address, JAX asks SLURM, Open MPI, Kubernetes or the TPU's metadata for the others.
+    """
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
     # Hosts would share out the autotuning, and wait for ever for one that found the program in a cache of its own.
     os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
@@ -56,7 +62,7 @@ def index() -> int:
 
 
 def is_first() -> bool:
-    """The one that prints, and that writes everything but its share of a checkpoint."""
+    """Tells whether this is the first host, which prints, and writes all but the others' shares of a checkpoint."""
     return index() == 0
 
 
@@ -66,7 +72,7 @@ def require_joined() -> None:
 
 
 def gather(value: Any) -> list[Any]:
-    """Every host's value, as JSON carries it. All must call this in the same order. It never waits for a device."""
+    """Gathers every host's value through JSON. All must call this in the same order. It never waits for a device."""
     client = global_state.client
     if client is None:
         return [value]
@@ -79,7 +85,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def from_first[Result](work: Callable[[], Result]) -> Result:
-    """Only the first host does the work. All get its result, or its complaint."""
+    """Does the work on the first host only, and gives its result or its error to all."""
     if count() == 1:
         return work()
     outcome: dict[str, Any] = {}
@@ -95,14 +101,14 @@ def from_first[Result](work: Callable[[], Result]) -> Result:
 
 
 def first_then_the_rest[Result](work: Callable[[], Result]) -> Result:
-    """All do the work, but the others wait until the first has filled whatever caches they share."""
+    """Does the work on every host, but on the others only once the first has filled whatever caches they share."""
     results: list[Result] = []
     from_first(lambda: results.append(work()))
     return results[0] if results else work()
 
 
 def in_shares[Result](work: Callable[[Sequence[Any]], Sequence[Result]], items: Sequence[Any]) -> list[Result]:
-    """Each host works on every n-th item, which may be none. All get a result for each item, in order."""
+    """Has each host work on every n-th item, which may be none. All get a result for each item, in order."""
     shares = gather(work(items[index() :: count()]))
     return [shares[n % count()][n // count()] for n in range(len(items))]
 

@@ -30,11 +30,11 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
 
 
 def latex(text: str) -> str:
-    """A character that pdfLaTeX would stop at is given by its code."""
+    """Escapes text for LaTeX. A character that pdfLaTeX would stop at is given by its code."""
     text = " ".join(text.split())
     return "".join(_IN_LATEX.get(x) or (f"(U+{ord(x):04X})" if _LATEX_LACKS.match(x) else x) for x in text)
 
 
 def spreadsheet(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """Puts an apostrophe before a cell that a spreadsheet would otherwise run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

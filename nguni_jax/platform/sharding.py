@@ -1,4 +1,4 @@
-"""Where arrays live. One device is a mesh of one."""
+"""Decides where arrays live. One device is a mesh of one."""
 
 import contextlib
 import math
@@ -16,7 +16,10 @@ _ROW_AXES = _AXES[:2]
 
 
 def make_mesh(fsdp: int = 1, tensor: int = 1, devices: Sequence[Any] = ()) -> Mesh:
-    """`data` and `fsdp` split a batch's rows. `fsdp` also splits the stored weights, and `tensor` their products."""
+    """Arranges the devices as a mesh.
+
+    `data` and `fsdp` split a batch's rows. `fsdp` also splits the stored weights, and `tensor` their products.
+    """
     devices = devices or jax.devices()
     data = len(devices) // (fsdp * tensor)
     slices = len({getattr(device, "slice_index", 0) for device in devices})
@@ -30,7 +33,7 @@ def make_mesh(fsdp: int = 1, tensor: int = 1, devices: Sequence[Any] = ()) -> Me
 
 
 def local_mesh() -> Mesh:
-    """This host's devices, each with the whole model."""
+    """Makes a mesh of this host's devices, each of which holds the whole model."""
     return Mesh(np.reshape(jax.local_devices(), (-1, 1, 1)), _AXES)
 
 
@@ -65,7 +68,7 @@ def put(arrays: Any, sharding: jax.sharding.Sharding) -> Any:
 
 
 def to_host(array: jax.Array) -> np.ndarray:
-    """All hosts call this together, and each gets the whole."""
+    """Copies a whole array to every host. All hosts must call this together."""
     if isinstance(array.sharding, NamedSharding) and not array.is_fully_addressable:
         array = jax.jit(_same, out_shardings=NamedSharding(array.sharding.mesh, Spec()))(array)
     return np.asarray(array)
@@ -81,7 +84,7 @@ def tracing_on(mesh: Mesh) -> contextlib.AbstractContextManager:
 
 
 def _open_axes(*names: str) -> tuple[str, ...]:
-    """Those of these axes over which XLA still has to split the function that is being traced."""
+    """Gives those of these axes over which XLA still has to split the function that is being traced."""
     mesh = jax.sharding.get_abstract_mesh()
     return tuple(name for name in names if name in mesh.auto_axes and mesh.shape[name] > 1)
 

@@ -1,4 +1,4 @@
-"""Where files are kept, and how to write them so that a crash leaves nothing half done."""
+"""Says where files are kept, and writes them so that a crash leaves nothing half done."""
 
 import contextlib
 import glob
@@ -28,17 +28,17 @@ def _folder(variable: str, default: str) -> Path:
 
 
 def data_dir() -> Path:
-    """Downloads, as OWNER/REPO/path. It may be read-only."""
+    """Gives the folder of downloads, which holds them as OWNER/REPO/path. It may be read-only."""
     return _folder("NGUNI_DATA_DIR", "data")
 
 
 def cache_dir() -> Path:
-    """Tokenised text and compiled programs, all of which can be made again."""
+    """Gives the folder of tokenised text and compiled programs, all of which can be made again."""
     return _folder("NGUNI_CACHE_DIR", "cache")
 
 
 def local_cache_dir() -> Path:
-    """For what must be on a disk. It mirrors the cache, if that is in a bucket."""
+    """Gives the cache for what must be on a disk. It mirrors the main cache, if that is in a bucket."""
     return _usual_folder() / "cache" if is_bucket(cache_dir()) else cache_dir()
 
 
@@ -48,7 +48,7 @@ def sha256(path: Path) -> str:
 
 
 def fingerprint(*facts: object) -> str:
-    """A short name for anything that JSON can hold."""
+    """Gives a short name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
 
 

@@ -1,4 +1,4 @@
-"""The results in a model card. They are matched to the model by its weights, never by its name."""
+"""Writes the results in a model card. They are matched to the model by its weights, never by its name."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator

@@ -40,7 +40,7 @@ Panel = dict[str, list[Point]]
 class Curves(Picture):
     x_label: str
     panels: dict[tuple[str, str], Panel]
-    """By title and by what is measured."""
+    """The panels, by their titles and by what they measure."""
     notes: list[str]
     is_logarithmic: bool = False
 

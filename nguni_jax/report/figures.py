@@ -1,4 +1,4 @@
-"""The paper's bar charts of proportional gain, for the user's models beside its own."""
+"""Draws the paper's bar charts of proportional gain, for the user's models beside its own."""
 
 import abc
 import dataclasses
@@ -28,7 +28,7 @@ _UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None
 class Series:
     label: str
     gains: list[float | None]
-    """In per cent, for each group."""
+    """The gain of each group, in per cent."""
     is_published: bool
 
 
@@ -97,7 +97,7 @@ def _gain(ours: Callable[[Row], float | None], theirs: Callable[[Row], float | N
 
 
 def _over_languages(rows: Sequence[Row], gain: Callable[[Row], float | None]) -> float | None:
-    """Each language counts once, however many datasets it has."""
+    """Averages a gain over languages. Each counts once, however many datasets it has."""
     one_each = list({row.language: row for row in rows}.values())
     return mean_over(one_each, lambda one: mean_over([row for row in rows if row.language == one.language], gain))
 

@@ -1,4 +1,4 @@
-"""A table in the terminal, in Markdown and in LaTeX."""
+"""Formats a table for the terminal, for Markdown and for LaTeX."""
 
 import textwrap
 
@@ -28,13 +28,13 @@ def as_markdown(table: Table, heading: str = "##") -> str:
 
 
 def _stacked(heading: str) -> str:
-    """On two lines if it is long, since headings would otherwise set a column's width."""
+    """Sets a long heading on two lines, since headings would otherwise set a column's width."""
     lines = textwrap.wrap(heading, max(12, len(heading) // 2 + 3), break_long_words=False, break_on_hyphens=False)
     return rf"\shortstack[r]{{{LINE_END.join(map(latex, lines))}}}" if len(lines) > 1 else latex(heading)
 
 
 def as_tabular(table: Table) -> str:
-    """Bare, for a paper's own table environment. It needs booktabs."""
+    """Writes a bare LaTeX tabular, for a paper's own table environment. It needs booktabs."""
     header, *rows = (
         f"{' & '.join(row)} {LINE_END}" for row in [map(_stacked, table.header), *(map(latex, x) for x in table.texts)]
     )
@@ -46,7 +46,7 @@ def as_tabular(table: Table) -> str:
 
 
 def as_latex_page(table: Table) -> str:
-    """It shrinks the tabular to the line if that is wider."""
+    """Writes a LaTeX page with a table and its notes. It shrinks a tabular that is wider than the line."""
     body = rf"{{\footnotesize\input{{{table.slug}}}}}"
     if len(table.rows) <= _ROWS_ON_A_PAGE:
         body = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}" + body

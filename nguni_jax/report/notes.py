@@ -1,4 +1,4 @@
-"""What a reader must know before comparing a table's scores with each other, or with the paper's."""
+"""Says what a reader must know before comparing a table's scores with each other, or with the paper's."""
 
 import collections
 from collections.abc import Iterator, Sequence

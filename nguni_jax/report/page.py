@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs no other."""
+"""Renders the report as one HTML file that needs no other."""
 
 import base64
 import re

@@ -27,7 +27,7 @@ _PROMPTED_TABLES: dict[Side, str] = {"prompted understanding": "Table E", "promp
 class Summary(NamedTuple):
     mean: float
     deviation: float | None
-    """The sample's, with n - 1."""
+    """The sample standard deviation, which divides by n - 1."""
     n: int
 
 
@@ -124,7 +124,7 @@ class Results:
         self.models = sweep.models
         self.models = [self._model_called(name) for name in dict.fromkeys(models)] or sweep.models
         self.trainings: dict[tuple[str, str], Training] = {}
-        """By column and training set. A model's joint runs have a column of their own, under each of their tasks."""
+        """The runs, by column and training set. Joint runs have a column of their own, under each of their tasks."""
         self.columns: dict[str, tuple[Entrant, str]] = {}
         """Each column's model, and the mark after its name that sets it apart from the model's other columns."""
         for model in self.models:

@@ -1,4 +1,4 @@
-"""Every metric at full precision, as CSV: summed up over seeds, and for each run."""
+"""Writes every metric at full precision, as CSV: summed up over seeds, and for each run."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""The models of a sweep: their names, and what makes one the same as before."""
+"""Opens and names the models of a sweep, and tells whether one is the same as before."""
 
 import dataclasses
 import itertools

@@ -1,4 +1,4 @@
-"""Which of the paper's fine-tuning runs, and of the user's own, a sweep can do with the data at hand."""
+"""Finds which of the paper's fine-tuning runs, and of the user's own, a sweep can do with the data at hand."""
 
 import collections
 import dataclasses
@@ -24,9 +24,9 @@ class Experiment:
     trained_on: list[Task]
     tested_on: list[Task]
     missing: dict[str, list[str]]
-    """By task, the splits that are not on this machine."""
+    """The splits that are not on this machine, by task."""
     is_whole: bool
-    """False for a mixture that lacks some of its training sets."""
+    """Whether all its training sets are at hand. A mixture may lack some."""
     metric: str
     shots: int | None = None
     """If set, the models are prompted with this many of the training examples, and are not trained."""

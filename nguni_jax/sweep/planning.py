@@ -37,7 +37,7 @@ class Cell:
     folder: Path
     seed: int
     trials: list[Trial]
-    """Several, for a search."""
+    """The ways in which the cell is run, of which a search has several."""
 
     def __str__(self) -> str:
         return f"{self.entrant.name} on {self.experiment}, seed {self.seed}"
@@ -46,7 +46,7 @@ class Cell:
         return self.folder / f"{task}.jsonl"
 
     def is_tested(self) -> bool:
-        """Whether it needs no more training or predicting. Its scores may still be another scorer's."""
+        """Tells whether it needs no more training or predicting. Its scores may still be another scorer's."""
         return CellResult.finished_in(self.folder, self.plan) is not None
 
     def is_finished(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a sweep stores.
+"""Defines what a sweep stores.
 
     sweep.json                      the models
     models/MODEL/TRAINING/plan.json the latest plan, which names one RECIPE
@@ -74,13 +74,13 @@ class Entrant(pydantic.BaseModel):
     identity: str
     """A digest of the weights, the configuration and the tokenizer, as they were when the model first entered."""
     config: dict[str, Any] | None = None
-    """None in format 1, as is `vocabulary`."""
+    """The model's configuration. Like `vocabulary`, it is None in format 1."""
     vocabulary: str | None = None
     is_fine_tuned: bool = False
     """Whether it had seen labelled data before the sweep."""
     only_translates: bool = False
     run: str | None = None
-    """With `step`, for one of several checkpoints that entered together."""
+    """The run's name, for one of several checkpoints that entered together. `step` then says which it is."""
     step: int | None = None
 
     @property
@@ -108,12 +108,12 @@ class TestSet(pydantic.BaseModel):
     unit: Unit
     credit: Credit
     majority: Scores = {}
-    """Of always giving the training set's commonest label."""
+    """The scores of always giving the training set's commonest label."""
     labels: list[str] = []
     is_translation: bool = False
     language: str = ""
     metric: str | None = None
-    """With `language`, as one of the user's tasks declares it."""
+    """The main metric, as one of the user's tasks declares it. The same goes for `language`."""
     leaked: list[int] | None = None
     """The numbers, from 0, of the examples whose input the model was trained on. None if that is not known."""
     unseen_words: list[str] | None = None
@@ -129,14 +129,14 @@ class Plan(Stored):
     identity: str
     training_digest: str
     settings: dict[str, Any]
-    """Those that decide a score, where they are not the reference values of `recipes`."""
+    """The settings that decide a score, where they are not the reference values of `recipes`."""
     trainer: int = 1
     """The revision of the code that trains and predicts."""
     recipe: str
     seeds: list[int]
     tests: dict[str, TestSet]
     departures: list[str]
-    """From the paper's recipe, in words."""
+    """The ways in which it departs from the paper's recipe, in words."""
 
     @property
     def is_joint(self) -> bool:
@@ -157,7 +157,7 @@ class TestResult(pydantic.BaseModel):
     unseen_scores: Scores | None = None
     signatures: dict[str, str] = {}
     first_reference_scores: Scores = {}
-    """For a translation test set with several references."""
+    """The scores against the first reference alone, for a translation test set that has several."""
 
     @property
     def lacks_scores(self) -> bool:
@@ -172,20 +172,20 @@ class Attempt(Stored):
 
     name: str
     macros: dict[str, Any]
-    """In which it differs from the cell's recipe."""
+    """The macros in which it differs from the cell's recipe."""
     software: str = ""
     collapsed: bool = False
     """Whether its weights give one answer to the validation set, or without one to the training set."""
     diverged: bool = False
     validation: float | None = None
-    """By the training set's main metric."""
+    """The validation score, by the training set's main metric."""
     tests: dict[str, TestResult] = {}
 
     def predictions(self, cell: Path, task: str) -> Path:
         return cell / self.name / f"{task}.jsonl"
 
     def covers(self, cell: Path, tests: dict[str, TestSet]) -> bool:
-        """Whether its predictions for these very test sets are in the cell's folder, as they were written."""
+        """Tells whether its predictions for these very test sets are in the cell's folder, as they were written."""
         return all(
             (found := self.tests.get(name))
             and found.digest == test.digest

@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
     macros: Point
     settings: Settings | None
-    """None if nothing is trained."""
+    """The settings to train with, or None if nothing is trained."""
     prediction: PredictionSettings
 
     def changed(self, **fields: Any) -> "Trial":

@@ -1,4 +1,4 @@
-"""An adaptation corpus as SeqIO Tasks, over the same token cache and noise as `t5x train`."""
+"""Offers an adaptation corpus as SeqIO Tasks, over the same token cache and noise as `t5x train`."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -65,7 +65,10 @@ class CorpusText(WholeSplits):
 
 
 def _features(noise: NoiseScheme | Masking, text: np.ndarray, random: np.random.Generator) -> Sequence[np.ndarray]:
-    """Inputs and targets. Masked LM's targets are as long as its inputs, with 0 where nothing is predicted."""
+    """Gives the inputs and targets.
+
+    Masked LM's targets are as long as its inputs, with 0 where nothing is predicted.
+    """
     if isinstance(noise, NoiseScheme):
         return noise.corrupt(text, random)
     batch = noise.batch(text, random, text.shape[1])

@@ -1,4 +1,4 @@
-"""Scores and predictions for SeqIO Tasks, with their own postprocessors and metrics, in the files that T5X writes."""
+"""Scores SeqIO Tasks with their own postprocessors and metrics, and writes predictions in the files that T5X does."""
 
 import json
 import numbers
@@ -27,7 +27,7 @@ _SEED = 42  # T5X's, for preprocessors that draw.
 class Scored(NamedTuple):
     metrics: dict[str, Any]
     inferences: str
-    """JSON Lines."""
+    """The predictions, as the text of a JSON Lines file."""
 
     @property
     def numbers(self) -> dict[str, float]:
@@ -43,7 +43,10 @@ def has_metrics(task: seqio.Task, split: str) -> bool:
 
 
 def score_task(model: TextModel, task: seqio.Task, source: SeqioSource, split: str, lengths: dict | None) -> Scored:
-    """With no lengths, nothing is cut and outputs may be as long as the longest target, as in T5X."""
+    """Runs SeqIO's evaluator on a split.
+
+    With no lengths, nothing is cut and outputs may be as long as the longest target, as in T5X.
+    """
 
     def features(dataset: tf.data.Dataset) -> list[dict[str, np.ndarray]]:
         return [example for _, example in dataset.as_numpy_iterator()]

@@ -23,7 +23,7 @@ _PROBE = "Molo, unjani? Zero-shot 1,024."
 
 @contextlib.contextmanager
 def users_code(what: str) -> Iterator[None]:
-    """A fault in a task module, a preprocessor or a metric is the user's to mend."""
+    """Turns a fault in a task module, a preprocessor or a metric into a UserError, since it is the user's to mend."""
     try:
         yield
     except UserError:
@@ -73,7 +73,10 @@ def require_vocabulary(task: seqio.Task, vocabulary: Vocabulary) -> None:
 
 
 def is_cached(task: seqio.Task, source: SeqioSource) -> bool:
-    """A task with no cache gives the same examples without one, where T5X would stop."""
+    """Tells whether to read the task from SeqIO's offline cache.
+
+    A task with no cache gives the same examples without one, where T5X would stop.
+    """
     return source.use_cached_tasks and bool(task.supports_caching and task.cache_dir)
 
 
@@ -87,7 +90,7 @@ def examples(
     shuffle: bool = False,
     skip: int = 0,
 ) -> Iterator[dict[str, np.ndarray]]:
-    """One pass. The seed decides the order, and whatever the task's preprocessors draw."""
+    """Yields one pass over a split. The seed decides the order, and whatever the task's preprocessors draw."""
     if split not in task.splits:
         raise UserError(f"{task.name} has no {split} split, only {', '.join(task.splits)}.")
     with users_code(f"Reading the {split} split of {task.name}"):

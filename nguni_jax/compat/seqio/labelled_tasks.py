@@ -1,4 +1,7 @@
-"""Labelled tasks as SeqIO Tasks. All are text-to-text there: tags are joined with spaces, and a label is its name."""
+"""Offers labelled tasks as SeqIO Tasks.
+
+All are text-to-text there: tags are joined with spaces, and a label is its name.
+"""
 
 import functools
 import itertools
@@ -91,7 +94,10 @@ def register_task(task: Task, vocabulary: seqio.Vocabulary) -> seqio.Task:
 
 def register_mixture(name: str, tasks: Sequence[Task]) -> seqio.Mixture:
     def rate(task: seqio.Task) -> int:
-        """By size, as if the training sets were one. Reading only the test sets must not fetch them."""
+        """Weighs a task by its size, as if the training sets were one.
+
+        Reading only the test sets must not fetch them.
+        """
         return task.num_input_examples("train") if task.source.task.has("train") else 1
 
     seqio.MixtureRegistry.remove(name)

@@ -1,4 +1,4 @@
-"""An endless series of rows from SeqIO Tasks. How many examples each has given is all the state that it has."""
+"""Draws an endless series of rows from SeqIO Tasks. How many examples each has given is all the state that it has."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,9 +15,9 @@ PADDING_ID = seqio.vocabularies.PAD_ID
 
 Example = dict[str, np.ndarray]
 Position = tuple[int, int, int]
-"""A task's epoch, its examples taken in that epoch, and in all."""
+"""A task's epoch, the number of examples taken from it in that epoch, and the number taken in all."""
 EpochReader = Callable[[int, int], Iterator[Example]]
-"""From an epoch and a number of examples to skip."""
+"""A function that reads a task's examples, given an epoch and a number of examples to skip."""
 
 
 def _lengths(example: Example) -> np.ndarray:
@@ -68,7 +68,7 @@ class Mixture(Peeking):
 
 
 def next_batch(source: Peeking, count: int, shape: np.ndarray, *, pack: bool) -> Batch | None:
-    """Up to `count` rows. As in SeqIO, a packed row takes examples in turn until one does not fit."""
+    """Takes up to `count` rows. As in SeqIO, a packed row takes examples in turn until one does not fit."""
     examples: list[Example] = []
     rows: list[list[int]] = []
     used = shape

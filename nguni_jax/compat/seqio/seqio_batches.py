@@ -1,4 +1,4 @@
-"""The steps of a run on SeqIO tasks. Their preprocessors run in TensorFlow as the run goes, afresh each epoch."""
+"""Builds the batches of a run on SeqIO tasks, whose preprocessors run in TensorFlow, afresh each epoch."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ _REMEMBERED_STEPS = 8  # More than the loop prefetches.
 
 class SeqioBatches:
     def __init__(self, settings: Settings, tasks: Mapping[str, seqio.Task], rates: Mapping[str, float]) -> None:
-        """`rates` are those of the tasks to train on."""
+        """Sets up the batches of a run that trains on the tasks named in `rates`."""
         self._settings, self._tasks, self._rates = settings, tasks, rates
         self.shape = np.array([settings.task_feature_lengths[name] for name in ("inputs", "targets")])
         self.positions: dict[int, list[rows.Position]] = {}
@@ -46,7 +46,7 @@ class SeqioBatches:
         return sum(row_count(batch) for name in self._rates for batch in self.batched(self._read_epoch(name, 0, 0)))
 
     def training_batch(self, step: int) -> Batch:
-        """Quick for steps in turn. Otherwise it reads on from the nearest step whose position it knows."""
+        """Gives a step's batch. A step out of turn is slow, since it reads on from the nearest known position."""
         if self._mixture is None or step != self._next_step:
             self._next_step = max((known for known in self.positions if known <= step), default=0)
             readers: dict[str, rows.EpochReader] = {x: functools.partial(self._read_epoch, x) for x in self._rates}

@@ -1,4 +1,4 @@
-"""What our SeqIO sources have in common."""
+"""Holds what our SeqIO sources have in common."""
 
 from collections.abc import Sequence
 

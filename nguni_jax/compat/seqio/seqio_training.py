@@ -1,4 +1,4 @@
-"""Training on any SeqIO Task or Mixture."""
+"""Trains on any SeqIO Task or Mixture."""
 
 import functools
 import itertools
@@ -76,7 +76,7 @@ class SeqioSet(TrainingSet):
             text.keep_out(self.screening)
 
     def find(self, name: str, split: str | None) -> list[seqio.Task]:
-        """As in SeqIO, a mixture passes over its tasks that lack the split."""
+        """Finds the named task or a mixture's tasks. As in SeqIO, those that lack the split are passed over."""
         tasks = [x for x in seqio.get_subtasks(finding.find_provider(self._settings, name)) if split in x.splits]
         for task in tasks:
             finding.require_vocabulary(task, self._start.vocabulary)

@@ -1,4 +1,4 @@
-"""The names in T5X's gin that the rest of the package has to recognise."""
+"""Holds the names in T5X's gin that the rest of the package has to recognise."""
 
 RUN_FILES = "t5x/configs/runs/"
 MODEL_FILES = "t5x/examples/t5/"

@@ -1,4 +1,7 @@
-"""T5X's checkpoints, without T5X or TensorFlow: the msgpack and zarr of Google's public ones, and today's Orbax."""
+"""Reads and writes T5X's checkpoints, without T5X or TensorFlow.
+
+It reads both the msgpack and zarr of Google's public checkpoints and the newer Orbax format, and writes the first.
+"""
 
 import contextlib
 import dataclasses
@@ -163,7 +166,7 @@ def _write(array: np.ndarray, folder: Path) -> dict[str, Any]:
 
 
 def _is_inline(name: str, array: np.ndarray) -> bool:
-    """T5X keeps in its index whatever it never shards: placeholders, and Adafactor's factored moments."""
+    """Tells whether T5X keeps an array in its index, as it does with placeholders and Adafactor's factored moments."""
     return array.size == 1 or name.endswith(("/v_row", "/v_col"))
 
 

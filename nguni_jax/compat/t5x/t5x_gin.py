@@ -1,4 +1,4 @@
-"""T5X's bindings, as our macros. With the run files in gin/t5x/, this is all that knows of T5X's gin."""
+"""Translates T5X's bindings into our macros. With the run files in gin/t5x/, this is all that knows of T5X's gin."""
 
 import difflib
 import re
@@ -163,7 +163,7 @@ def _unsupported(binding: Binding, key: str) -> UserError:
 class Translation(NamedTuple):
     macros: dict[str, Any]
     for_inference: dict[str, Any]
-    """What `eval` and `infer` take in place of those."""
+    """The macros that `eval` and `infer` take in place of those in `macros`."""
     shape: dict[str, Any]
 
 
@@ -209,7 +209,7 @@ def _bind(binding: Binding, value: Any, to: Translation) -> None:
 
 
 def translate(macros: Mapping[str, Any], bindings: Mapping[Binding, Any], imports: Sequence[str]) -> Translation:
-    """As in T5X, a binding wins over the macro that it would have read."""
+    """Turns T5X's bindings into our macros. As in T5X, a binding wins over the macro that it would have read."""
     for name in macros.keys() & _FIXED.keys():
         _require(name, macros[name], _FIXED[name])
     ours = {name: value for name, value in macros.items() if value != REQUIRED}

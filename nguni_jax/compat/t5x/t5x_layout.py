@@ -1,4 +1,4 @@
-"""How T5X names a T5's weights and Adafactor state. It keeps each layer apart, where we stack them."""
+"""Maps a T5's weights and Adafactor state to T5X's names. T5X keeps each layer apart, where we stack them."""
 
 from collections.abc import Mapping
 
@@ -32,12 +32,12 @@ def their_name(name: str, layer: int, config: T5Config) -> str:
 
 
 def _is_turned(name: str) -> bool:
-    """Their position bias has its heads first."""
+    """Tells whether T5X stores a weight transposed. Its position bias has the heads first."""
     return "position_bias" in name
 
 
 def infer_config(shapes: Mapping[str, tuple[int, ...]]) -> T5Config:
-    """A checkpoint holds no configuration. What its shapes leave open is as in all of Google's models."""
+    """Works out the configuration from the weights' shapes. What they leave open is as in all of Google's models."""
     gated = "encoder/layers_0/mlp/wi_0/kernel" in shapes
     heads, buckets = shapes["encoder/relpos_bias/rel_embedding"]
     layers = [
@@ -75,7 +75,7 @@ def import_weights(config: T5Config, tensors: Tensors) -> NamedArrays:
 
 
 def import_adafactor(config: T5Config, tensors: Tensors) -> AdafactorState:
-    """T5X and Optax factor along the same axes."""
+    """Reads Adafactor's moments. T5X and Optax factor them along the same axes."""
     return {
         moment: {name: np.asarray(x) for name, x in _stacked(config, tensors, f"state/param_states/{{}}/{moment}")}
         for moment in MOMENTS

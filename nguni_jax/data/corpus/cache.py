@@ -1,4 +1,4 @@
-"""The token cache: a source's text, tokenised once into two memory-mapped streams."""
+"""Tokenises a source's text once, into a cache of two memory-mapped streams."""
 
 import contextlib
 import dataclasses
@@ -32,7 +32,7 @@ class TokenStreams:
     train: np.ndarray
     validation: np.ndarray
     digest: str
-    """Of the tokens, so it survives moving, splitting or recompressing the files."""
+    """A digest of the tokens, which therefore survives moving, splitting or recompressing the files."""
 
 
 def prepare(name: str, source: TextSource, vocabulary: Vocabulary) -> TokenStreams:

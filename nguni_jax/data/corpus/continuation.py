@@ -1,4 +1,4 @@
-"""Rows for next-token prediction, in which each document sees only itself."""
+"""Builds rows for next-token prediction, in which each document sees only itself."""
 
 import dataclasses
 from collections.abc import Mapping

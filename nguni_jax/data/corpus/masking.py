@@ -1,4 +1,4 @@
-"""Masked-LM noise. The trainer and the SeqIO tasks both call this one implementation."""
+"""Implements masked-LM noise. The trainer and the SeqIO tasks both call this one implementation."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class Masking:
         return f"{self.density:.0%} of tokens predicted, of which 80% are masked, 10% replaced and 10% kept"
 
     def lengths(self, window: int) -> tuple[int, int]:
-        """Of a row with its <s> and </s>, and of its targets."""
+        """Gives the length of a row with its <s> and </s>, and that of its targets."""
         return window + 2, max(round(window * self.density), 1)
 
     def window(self, limits: Mapping[str, int]) -> int:
@@ -40,7 +40,7 @@ class Masking:
         return limits["inputs"] - 2
 
     def batch(self, text: Int[np.ndarray, "rows window"], random: Draws, window: int) -> Batch:
-        """Padded to the shape of `window`, if the text is shorter."""
+        """Masks each row of text. The rows are padded to the shape of `window`, if the text is shorter."""
         rows = len(text)
         length, count = self.lengths(text.shape[1])
         ends = self.special.start, self.special.end

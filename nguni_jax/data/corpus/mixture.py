@@ -1,4 +1,4 @@
-"""A corpus: unlabelled text in several languages, and the rule for mixing them."""
+"""Defines a corpus: unlabelled text in several languages, and the rule for mixing them."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ class Corpus:
     tokenizer: str | None = None
     """A hub model whose tokenizer applies where no model is given, as in SeqIO and the audit. None stands for bytes."""
     vocabulary_size: int = 0
-    """That tokenizer's, which SeqIO must know before anything is downloaded."""
+    """The size of that tokenizer's vocabulary, which SeqIO must know before anything is downloaded."""
     preset: str
     """The gin file that trains on it."""
     sources: Mapping[str, TextSource]
@@ -45,7 +45,7 @@ class Corpus:
     def with_files(
         self, files: Mapping[str, str | Sequence[str]], column: str = "text", licence: str = "not stated"
     ) -> Self:
-        """The same mixture over just these languages, each from the user's files or from its `default` source."""
+        """Gives the same mixture over just these languages, each from the user's files or its `default` source."""
 
         def source(language: str, patterns: str | Sequence[str]) -> TextSource:
             if patterns == DEFAULT_SOURCE:
@@ -91,7 +91,7 @@ class Corpus:
             return prepare(language, self.sources[language], vocabulary)
 
     def prepare(self, vocabulary: Vocabulary) -> dict[str, TokenStreams]:
-        """Each language's tokens, in alphabetical order so that the order of CORPUS changes nothing."""
+        """Gives each language's tokens, in alphabetical order so that the order of CORPUS changes nothing."""
         with self._downloading():  # A host that is down then shows before the long downloads, and not after them.
             for source in self.sources.values():
                 source.fetch_if_small()

@@ -1,4 +1,4 @@
-"""Span corruption. The trainer and the SeqIO tasks both call this one implementation."""
+"""Implements span corruption. The trainer and the SeqIO tasks both call this one implementation."""
 
 import bisect
 import dataclasses
@@ -33,12 +33,12 @@ class NoiseScheme:
         return masked, min(max(round(masked / self.mean_span), 1), masked, window - masked)
 
     def lengths(self, window: int) -> tuple[int, int]:
-        """Of the inputs and the targets that a window of text becomes, with their sentinels and EOS."""
+        """Gives the lengths of the inputs and targets that a window of text becomes, with their sentinels and EOS."""
         masked, spans = self._masked_and_spans(window)
         return window - masked + spans + 1, masked + spans + 1
 
     def window(self, limits: Mapping[str, int]) -> int:
-        """The most text whose inputs and targets both fit."""
+        """Finds the length of the longest text whose inputs and targets both fit."""
         if "targets" not in limits:
             raise UserError("Span corruption needs both 'inputs' and 'targets' in TASK_FEATURE_LENGTHS.")
 
@@ -71,7 +71,7 @@ class NoiseScheme:
         return self._with_sentinels(text, ~is_masked, kept_ends), self._with_sentinels(text, is_masked, masked_starts)
 
     def batch(self, text: Int[np.ndarray, "rows window"], random: Draws, window: int) -> Batch:
-        """Padded to the shape of `window`, if the text is shorter."""
+        """Corrupts each row of text. The rows are padded to the shape of `window`, if the text is shorter."""
         features = zip(self.corrupt(text, random), self.lengths(window), strict=True)
         inputs, targets = (
             np.pad(ids, ((0, 0), (0, length - ids.shape[1])), constant_values=NO_TOKEN) for ids, length in features
@@ -79,7 +79,7 @@ class NoiseScheme:
         return text_to_text_batch(inputs, targets, self.start_id)
 
     def _with_sentinels(self, text: np.ndarray, chosen: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The chosen tokens of each row, with a sentinel inserted at each of `places`, and EOS."""
+        """Gives the chosen tokens of each row, with a sentinel inserted at each of `places`, and EOS."""
         rows, spans = places.shape
         order = np.arange(spans)
         tokens = text[chosen]

@@ -55,7 +55,7 @@ class _Words:
         self._hashes = np.fromiter(map(hash, itertools.chain.from_iterable(words)), np.int64).view(np.uint64)
 
     def runs(self, starts: np.ndarray, length: int) -> np.ndarray:
-        """The hash of the `length` words from each start."""
+        """Hashes the `length` words from each start."""
         total = np.zeros(len(starts), np.uint64)
         for offset in range(length):
             total = (total + self._hashes[starts + offset]) * _MULTIPLIER
@@ -142,7 +142,7 @@ class TestSets:
                 yield from tidy_documents(_clean_stretches(document, next(marks)))
 
     def examples_touched(self, shared: np.ndarray) -> dict[str, tuple[int, int]]:
-        """For each task, how many test examples hold one of these runs, and how many it has."""
+        """Counts, for each task, the test examples that hold one of these runs, and all its test examples."""
         hashes, examples, _ = self._index
         touched = set(examples[np.isin(hashes, shared)].tolist())
         return {name: (len(touched.intersection(span)), len(span)) for name, span in self._examples.items()}

@@ -1,4 +1,4 @@
-"""The places that a language's unlabelled text can come from."""
+"""Defines the places that a language's unlabelled text can come from."""
 
 import abc
 import dataclasses
@@ -22,7 +22,7 @@ class TextSource(abc.ABC):
 
     @abc.abstractmethod
     def fingerprint(self) -> object:
-        """A JSON value that changes whenever the documents do."""
+        """Gives a JSON value that changes whenever the documents do."""
 
     @abc.abstractmethod
     def documents(self) -> Iterator[str]: ...
@@ -36,7 +36,7 @@ class TextSource(abc.ABC):
         return None
 
     def instructions(self) -> str | None:
-        """How to fetch the text by hand, if it is not on this machine."""
+        """Says how to fetch the text by hand, if it is not on this machine."""
         return None
 
 

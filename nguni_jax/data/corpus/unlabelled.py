@@ -1,4 +1,4 @@
-"""Noised windows of text drawn from a corpus."""
+"""Draws windows of text from a corpus, and adds their noise."""
 
 import itertools
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ Noise = NoiseScheme | Masking | Continuation
 
 
 class UnlabelledExamples:
-    """Every example holds the same number of tokens, so a share of the examples is that share of the tokens."""
+    """A corpus's examples. All are of one length, so a share of the examples is that share of the tokens."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class UnlabelledExamples:
         return sum(windows.per_epoch for windows in self._windows)
 
     def _drawn(self, first_step: int, last_step: int) -> list[tuple[int, int]]:
-        """The range of each language's windows that these steps take."""
+        """Gives the range of each language's windows that these steps take."""
         before, after = (examples_drawn(step * self._batch_size, self.shares) for step in (first_step, last_step))
         return list(zip(before, after, strict=True))
 
@@ -61,7 +61,7 @@ class UnlabelledExamples:
         return {language: (stop - first) * self.window for language, (first, stop) in drawn}
 
     def training_batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
-        """Given `rows`, it reads and corrupts only those, and leaves the others empty."""
+        """Builds a step's batch. Given `rows`, it reads and corrupts only those, and leaves the others empty."""
         if rows is None or not len(rows):
             rows = np.arange(self._batch_size)
         drawn = zip(self._windows, self._drawn(step, step + 1), strict=True)
@@ -79,7 +79,7 @@ class UnlabelledExamples:
         return self.training_batch(0)
 
     def validation_sets(self) -> dict[str, Batch]:
-        """Windows spread evenly over the held-out text, with the same noise in every run."""
+        """Gives windows spread evenly over the held-out text, with the same noise in every run."""
         sets = {}
         for language, streams in self.streams.items():
             text = cut_into_windows(streams.validation, self.window)

@@ -25,20 +25,20 @@ class DownloadError(UserError):
 
 class Resource(Protocol):
     def locate(self) -> File | None:
-        """The file, if it is on this machine. Never uses the network."""
+        """Finds the file, if it is on this machine. It never uses the network."""
 
     def fetch(self) -> File:
-        """The file, downloaded if need be."""
+        """Gives the file, downloaded if need be."""
 
     def instructions(self) -> str:
-        """How to get it by hand."""
+        """Says how to get the file by hand."""
 
     @property
     def is_downloadable(self) -> bool: ...
 
 
 def _roots() -> tuple[Path, Path]:
-    """The data folder, and where downloads go when that is read-only or in a bucket."""
+    """Gives the data folder, and where downloads go when that is read-only or in a bucket."""
     return data_dir(), local_cache_dir() / "downloads"
 
 
@@ -52,7 +52,7 @@ def _is_web_page(path: Path) -> bool:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Download:
     path: str
-    """Under the data folder."""
+    """The file's place under the data folder."""
     url: str
     checksum: str | None = None
     """`sha256:HEX`, `md5:HEX`, or `git:HEX` for a Git blob id."""
@@ -139,7 +139,7 @@ class InFolder:
 
     folder: str
     name: str
-    """A regular expression, in any letter case."""
+    """A regular expression for the file's name, which matches in any letter case."""
     archive: Download | str
     """Where the archive comes from: a download, or words for a person."""
 

@@ -60,7 +60,7 @@ class File:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The decompressed bytes."""
+        """Opens the file as a stream of decompressed bytes."""
         try:
             with contextlib.ExitStack() as stack:
                 stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
@@ -141,13 +141,13 @@ def is_archive(path: Path) -> bool:
 
 
 def archive_members(archive: Path) -> list[str]:
-    """The files in an archive, less the hidden ones that macOS adds."""
+    """Lists the files in an archive, less the hidden ones that macOS adds."""
     return _members(archive, 0 if is_bucket(archive) else archive.stat().st_ctime_ns)
 
 
 @functools.cache
 def _members(archive: Path, _changed_at: int) -> list[str]:
-    """Remembered, because listing a tar archive decompresses all of it."""
+    """Lists an archive's files. The result is cached, because listing a tar archive decompresses all of it."""
     try:
         if _is_zip(archive):
             with archive.open("rb") as stream, zipfile.ZipFile(stream) as zipped:
@@ -161,7 +161,7 @@ def _members(archive: Path, _changed_at: int) -> list[str]:
 
 
 def find_files(patterns: Sequence[str]) -> list[File]:
-    """The files that paths or globs name, each once and in a stable order."""
+    """Finds the files that paths or globs name, each once and in a stable order."""
     found: dict[Path, Path] = {}
     for pattern in patterns:
         literal = as_path(pattern)

@@ -83,7 +83,7 @@ def has_records(file: File) -> bool:
 
 
 def find_line_files(pattern: str) -> list[File]:
-    """Files, or one pipe, with an input on each line."""
+    """Finds the files, or the one pipe, that hold an input on each line."""
     if pattern.startswith("/dev/std") or Path(pattern).is_fifo():
         return [File(Path(pattern))]
     files = find_files([pattern])
@@ -136,7 +136,7 @@ def tidy_documents(texts: Iterable[str]) -> Iterator[str]:
 
 
 def read_documents(file: File, column: str) -> Iterator[str]:
-    """A document for each record's `column`, or for each line of any other kind of file."""
+    """Yields a document for each record's `column`, or for each line of any other kind of file."""
     if file.format in _NOT_TEXT:
         raise UserError(f"{file} is a {file.format} file. Unpack it, or save it as text, JSON Lines, CSV or Parquet.")
     if has_records(file):
@@ -153,7 +153,7 @@ def read_documents(file: File, column: str) -> Iterator[str]:
 def in_chunks[Item](
     items: Iterable[Item], size: Callable[[Any], int] = len, limit: int = _CHUNK_CHARACTERS
 ) -> Iterator[list[Item]]:
-    """Lists whose sizes add up to `limit` or just over: by default, about a megabyte of documents."""
+    """Groups items into lists whose sizes add up to `limit` or just over: by default, about a megabyte of text."""
     chunk: list[Item] = []
     total = 0
     for item in items:

@@ -1,4 +1,4 @@
-"""Readers for the published datasets that have a format or a quirk of their own."""
+"""Reads the published datasets that have a format or a quirk of their own."""
 
 import itertools
 import re
@@ -24,13 +24,16 @@ _COARSE_TAGS = {
 
 
 def read_word_tag_lines(file: File) -> Iterator[Example]:
-    """Two lines of MasakhaNER's training data have a tag and no word. Their sentences stay whole without them."""
+    """Reads a word and its tag from each line.
+
+    Two lines of MasakhaNER's training data have a tag and no word. Their sentences stay whole without them.
+    """
     for sentence in blocks(file):
         yield tagged_example(file, [row for row in sentence if len(row[1]) > 1], word=0, tag=1)
 
 
 def read_nlapost(file: File) -> Iterator[Example]:
-    """SADiLaR's release, cut after each full stop and mapped to 16 tags, which gives the shared task's data."""
+    """Reads SADiLaR's release as the shared task's data, cut after each full stop and mapped to 16 tags."""
     sentence: list[Row] = []
     for number, line in enumerate(file.lines(), 1):
         if line.startswith("<LINE#"):
@@ -46,13 +49,16 @@ def read_nlapost(file: File) -> Iterator[Example]:
 
 
 def read_t2x(triples: File, texts: File) -> Iterator[Example]:
-    """Mojibake and a stray `SPILL!` stay as released, since repairing them would change the benchmark."""
+    """Reads T2X's triples and their references.
+
+    Mojibake and a stray `SPILL!` stay as released, since repairing them would change the benchmark.
+    """
     for number, (triple, joined) in aligned_lines(triples, texts):
         yield Example((triple,), tuple(filter(None, map(tidy, joined.split("*#")))), f"{triples}, line {number}")
 
 
 def read_parallel_text(source: File, *targets: File) -> Iterator[Example]:
-    """Aligned files, less Autshumato's document markers. A pair with an empty side is kept, as released."""
+    """Reads aligned files, less Autshumato's document markers. A pair with an empty side is kept, as released."""
     for number, (text, *references) in aligned_lines(source, *targets):
         markers = [bool(re.fullmatch(r"<Doc\d+>", line)) for line in (text, *references)]
         if any(markers) != all(markers):
@@ -71,7 +77,7 @@ def read_parallel_corpus(source: File, target: File) -> Iterator[Example]:
 
 
 def read_mined_pairs(file: File, *, reverse: bool) -> Iterator[Example]:
-    """WMT22's lines: two sentences in the order of the file's name, then scores, between tabs and never quoted."""
+    """Reads WMT22's lines: two sentences in the order of the file's name, then scores, tab-separated and unquoted."""
     name = str(file)
     for number, line in enumerate(file.counted_lines(), 1):
         fields = line.split("\t")

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from nguni_jax.catalogue import paper
-from nguni_jax.data.published import Published
+from nguni_jax.catalogue.published import Published
 from nguni_jax.platform import markup
 from nguni_jax.report.figures import charts
 from nguni_jax.sweep.records import Plan

@@ -13,11 +13,11 @@ import safetensors.numpy
 
 from nguni_jax import api, catalogue
 from nguni_jax.catalogue import paper
+from nguni_jax.catalogue.published import Row
 from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.config.gin_files import load_settings
 from nguni_jax.config.settings import Settings
 from nguni_jax.config.usage import WEIGHTS
-from nguni_jax.data.published import Row
 from nguni_jax.inference.label_model import LabelModel
 from nguni_jax.methods.label_validation import LabelValidator
 from nguni_jax.metrics import labels

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from nguni_jax.audit.corpus_scores import SPLITS, score_corpus, show_corpus_scores
+from nguni_jax.actions.corpus_scores import SPLITS, score_corpus, show_corpus_scores
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.config import registry
 from nguni_jax.config.inference_settings import InferenceSettings

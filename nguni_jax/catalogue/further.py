@@ -4,11 +4,11 @@ from functools import partial
 
 from nguni_jax.catalogue import credits, origins, templates
 from nguni_jax.catalogue.origins import DEV, ISO_639_3
+from nguni_jax.catalogue.published import PaperTable, Row
 from nguni_jax.catalogue.translation import translating
 from nguni_jax.catalogue.understanding import in_languages
 from nguni_jax.data.files.labelled import read_table
 from nguni_jax.data.files.releases import read_parallel_text
-from nguni_jax.data.published import PaperTable, Row
 from nguni_jax.data.task import Split, Task
 
 _INTENTS = """

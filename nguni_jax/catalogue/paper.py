@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nguni_jax.catalogue import generation, translation, understanding
 from nguni_jax.catalogue.origins import LANGUAGES
-from nguni_jax.data.published import PaperFigure, PaperTable, Row, read_published
+from nguni_jax.catalogue.published import PaperFigure, PaperTable, Row, read_published
 
 CITATION = "Meyer et al. (2024), NGLUEni: Benchmarking and adapting pretrained language models for Nguni languages"
 PUBLISHED = read_published(Path(__file__).with_name("published.csv"))

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from nguni_jax.data.published import Row
+from nguni_jax.catalogue.published import Row
 from nguni_jax.platform.errors import UserError
 from nguni_jax.report.figures import COLOURS, Picture
 from nguni_jax.report.notes import caveats

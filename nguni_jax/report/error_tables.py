@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nguni_jax.data.published import Row
+from nguni_jax.catalogue.published import Row
 from nguni_jax.metrics.error_analysis import by_label, by_novelty, confusion, confusion_rows
 from nguni_jax.report.results import Results, Training
 from nguni_jax.report.tables import Entry, Table

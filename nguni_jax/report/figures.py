@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from nguni_jax.catalogue import paper
-from nguni_jax.data.published import PaperFigure, Row
+from nguni_jax.catalogue.published import PaperFigure, Row
 from nguni_jax.report.notes import caveats
 from nguni_jax.report.results import OWN_TABLES, Results
 from nguni_jax.report.tables import mean_over, scores_of

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from nguni_jax.catalogue import paper
-from nguni_jax.data.published import Row
+from nguni_jax.catalogue.published import Row
 from nguni_jax.report.results import Results
 from nguni_jax.sweep import recipes
 from nguni_jax.sweep.records import TestResult

@@ -10,7 +10,7 @@ import jinja2
 
 from nguni_jax import __version__, catalogue
 from nguni_jax.catalogue import paper
-from nguni_jax.data.published import Row
+from nguni_jax.catalogue.published import Row
 from nguni_jax.data.task import Unit
 from nguni_jax.report.error_tables import error_tables
 from nguni_jax.report.figures import Picture

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from nguni_jax import catalogue
-from nguni_jax.data.published import PaperTable, Row
+from nguni_jax.catalogue.published import PaperTable, Row
 from nguni_jax.data.task import usual_metric
 from nguni_jax.metrics.significance import FEWEST_EXAMPLES, FEWEST_SEEDS, Comparison, compare
 from nguni_jax.platform.errors import UserError, suggestion

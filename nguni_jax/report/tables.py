@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nguni_jax import catalogue
 from nguni_jax.catalogue import paper
-from nguni_jax.data.published import PaperTable, Published, Row
+from nguni_jax.catalogue.published import PaperTable, Published, Row
 from nguni_jax.metrics.significance import LEVEL
 from nguni_jax.report import notes
 from nguni_jax.report.results import Results, Side, Summary, Variant

@@ -144,7 +144,7 @@ def run(arguments: argparse.Namespace) -> int:
         held = runner.work_through(runner.work_through(cells))
     except Stopped as stop:
         return 128 + stop.by
-    others = f" Other workers hold {len(held):,}." * bool(held)
+    others = f" Other workers hold {len(held):,}." if held else ""
     console.say(f"\n{sum(cell.is_finished() for cell in cells):,} of {len(cells):,} cells are finished.{others}")
     console.say(f"For the tables: t5x report {shlex.quote(str(folder))}")
     if runner.failures:

@@ -81,10 +81,10 @@ class Configuration:
         if registry.needs_seqio(source, name):
             return {"", name, "text_to_text"}
         each = [registry.scopes_of(task) for task in find(name, self.own_tasks)]
-        for scope in sorted(used & (set.union(*each) - set.intersection(*each))):
+        if partial := used & (set.union(*each) - set.intersection(*each)):
             raise UserError(
-                f"The macros under {scope}/ apply to only some of the tasks in {name}, and one command has one set of "
-                "settings. Set those macros for all the tasks, as one Task.recipe does, or name one task."
+                f"The macros under {min(partial)}/ apply to only some of the tasks in {name}, and one command has one "
+                "set of settings. Set those macros for all the tasks, as one Task.recipe does, or name one task."
             )
         return {"", name, *each[0]}
 
@@ -176,9 +176,9 @@ def _own_tasks(bound: dict[Binding, Any]) -> dict[str, OwnTask]:
         bindings = {binding.parameter: value for binding, value in bound.items() if binding.scope == name}
         if not re.fullmatch(r"\w+", name):
             raise UserError("Give each task a name of its own, as in my_ner/Task.kind = 'tagging'.")
-        fields = f" It has: {', '.join(OwnTask.model_fields)}."
-        for field in bindings.keys() - OwnTask.model_fields.keys():
-            raise UserError(f"{name}/Task has no setting {field}.{suggestion(field, OwnTask.model_fields) or fields}")
+        if unknown := sorted(bindings.keys() - OwnTask.model_fields.keys()):
+            hint = suggestion(unknown[0], OwnTask.model_fields) or f" It has: {', '.join(OwnTask.model_fields)}."
+            raise UserError(f"{name}/Task has no setting {unknown[0]}.{hint}")
         try:
             tasks[name] = OwnTask(**bindings)
         except pydantic.ValidationError as error:

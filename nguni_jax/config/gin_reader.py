@@ -50,7 +50,8 @@ class Binding(NamedTuple):
     parameter: str
 
     def __str__(self) -> str:
-        return f"{self.scope}/" * bool(self.scope) + f"{self.selector}.{self.parameter}"
+        name = f"{self.selector}.{self.parameter}"
+        return f"{self.scope}/{name}" if self.scope else name
 
 
 class _Symbols(config_parser.ParserDelegate):

@@ -109,7 +109,7 @@ def _download(tasks: Sequence[Task]) -> None:
     """Fetches the test sets that need no person. It stops at a failure, since each may take a minute to time out."""
     try:
         for task in tasks:
-            if all(file.is_downloadable for file in task.split("test").missing()):
+            if task.split("test").can_be_fetched():
                 task.fetch("test")
     except DownloadError as error:
         console.warn(f"{first_line(error)}. `t5x data fetch` gets the test sets, or says how to.")

@@ -126,7 +126,8 @@ def encode(
 
     def whole(ids: list[int]) -> Encoded:
         tokens = [*start, *ids[:room], *end] or [special.start]
-        return Encoded([Segment(tokens, [(len(tokens) - 1) * is_causal])], is_cut=len(ids) > room)
+        pick = len(tokens) - 1 if is_causal else 0
+        return Encoded([Segment(tokens, [pick])], is_cut=len(ids) > room)
 
     every_text = itertools.chain.from_iterable(inputs)
     first_pieces = pieces = ids_of(every_text, vocabulary.encode_words if tagging else vocabulary.encode_starts)

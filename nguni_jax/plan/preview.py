@@ -26,13 +26,9 @@ _SHOWN_CHARACTERS = 400
 
 def _show_recipe(job: Job) -> None:
     defaults = recipe_defaults()
-    always = (
-        "OPTIMIZER",
-        "WARMUP_STEPS",
-        "MAX_GRADIENT_NORM",
-        "RANDOM_SEED",
-        *["SCHEDULE"] * (not job.record.recipe["SCHEDULE_FACTORS"]),
-    )
+    always = ["OPTIMIZER", "WARMUP_STEPS", "MAX_GRADIENT_NORM", "RANDOM_SEED"]
+    if not job.record.recipe["SCHEDULE_FACTORS"]:
+        always.append("SCHEDULE")
     console.report("\nRecipe", style="bold")
     for name, value in job.record.recipe.items():
         if name in always or value != defaults.get(name):
@@ -76,15 +72,10 @@ def _example(job: Job, batch: Batch, row: int) -> Iterator[tuple[str, str]]:
     labels = batch["labels"][row][(batch["picks"][row] < len(tokens)) & (batch["weights"][row] > 0)]
     if config.writes_text:
         yield "targets", vocabulary.spell(labels)
-        return
-    yield (
-        "targets",
-        " ".join(
-            [config.labels[label] for label in labels]
-            if config.labels
-            else [vocabulary.spell([label]) for label in labels]
-        ),
-    )
+    elif config.labels:
+        yield "targets", " ".join(config.labels[label] for label in labels)
+    else:
+        yield "targets", " ".join(vocabulary.spell([label]) for label in labels)
 
 
 def _show_examples(job: Job, batch: Batch) -> None:
@@ -92,7 +83,8 @@ def _show_examples(job: Job, batch: Batch) -> None:
     for row in np.unique(np.linspace(0, row_count(batch) - 1, _EXAMPLES).astype(int)):
         for side, text in _example(job, batch, row):
             if text:
-                console.report(f"  {side:8}{text[:_SHOWN_CHARACTERS]!r}{' ...' * (len(text) > _SHOWN_CHARACTERS)}")
+                ellipsis = " ..." if len(text) > _SHOWN_CHARACTERS else ""
+                console.report(f"  {side:8}{text[:_SHOWN_CHARACTERS]!r}{ellipsis}")
 
 
 def preview(settings: Settings, target: Target | None, hlo_file: Path | None = None) -> None:
@@ -105,7 +97,8 @@ def preview(settings: Settings, target: Target | None, hlo_file: Path | None = N
     if job.resume_from:
         console.report(f"It {'is complete' if job.record.is_finished else 'resumes'} at {job.resume_from}.")
     _show_recipe(job)
-    batch = job.curriculum.batches.training_batch(job.record.first_step * job.curriculum.data.continues_initial_run)
+    data_step = job.record.first_step if job.curriculum.data.continues_initial_run else 0
+    batch = job.curriculum.batches.training_batch(data_step)
     _show_examples(job, batch)
     devices.keep_compiled_programs()
     console.report("\nCost", style="bold")

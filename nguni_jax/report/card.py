@@ -33,8 +33,9 @@ def _as_entrant(folder: Path, weights: str) -> Iterator[str]:
 def _kept_by_sweep(folder: Path) -> Iterator[Record]:
     """Gives each fine-tuned model's tests, as `t5x eval` would have recorded them."""
     for path in sorted(folder.glob("models/*/*/*/seed-*/result.json")):
-        result = CellResult.read_if_intact(path)
-        for task, test in result.used.tests.items() if result else ():
+        if not (result := CellResult.read_if_intact(path)):
+            continue
+        for task, test in result.used.tests.items():
             record = test.model_dump() | test.scores | test.circumstances
             yield record | {"task": task, "split": "test", "knows_training_data": bool(test.scorer)}
 

@@ -7,7 +7,6 @@ from nguni_jax.catalogue import paper
 from nguni_jax.catalogue.published import Row
 from nguni_jax.report.results import Results
 from nguni_jax.sweep import recipes
-from nguni_jax.sweep.records import TestResult
 
 PUBLISHED = f"Those marked (paper) are from {paper.CITATION}, and were not run here."
 JOINT_RUNS = (
@@ -19,10 +18,6 @@ PROMPTED_RUNS = (
     "These models were prompted, and not trained on the task, so their scores stand apart from fine-tuned ones. "
     "A seed draws the examples in the prompt. An answer that cannot be read counts as wrong."
 )
-
-
-def _tests(results: Results, row: Row, models: Sequence[str]) -> list[TestResult]:
-    return [test for training in results.trainings_for([row], models).values() for test in training.tests(row.task)]
 
 
 def _missing_and_collapsed_runs(results: Results, rows: Sequence[Row], models: Sequence[str]) -> Iterator[str]:
@@ -70,17 +65,15 @@ def _unlike_conditions(results: Results, rows: Sequence[Row], models: Sequence[s
         plans = [x.plan for x in results.trainings_for([row], models).values() if not x.plan.is_joint]
         if len({plan.training_digest for plan in plans}) > 1:
             yield f"The models were trained on different versions of {row.training}, and cannot be compared there."
-        if len({test.digest for test in _tests(results, row, models)}) > 1:
+        if len({test.digest for test in results.tests_for([row], models)}) > 1:
             yield f"The models were scored on different versions of {row.task}, and cannot be compared there."
-    if (
-        len(dtypes := {x.circumstances.get("dtype", "") for row in rows for x in _tests(results, row, models)} - {""})
-        > 1
-    ):
+    dtypes = {test.circumstances.get("dtype", "") for test in results.tests_for(rows, models)} - {""}
+    if len(dtypes) > 1:
         yield f"The runs differ in precision: {' and '.join(sorted(dtypes))}."
     chats = [
-        x
-        for x in models
-        if any(y.circumstances.get("chat_template") for row in rows for y in _tests(results, row, [x]))
+        model
+        for model in models
+        if any(test.circumstances.get("chat_template") for test in results.tests_for(rows, [model]))
     ]
     if chats:
         yield f"These were prompted through their chat templates: {', '.join(chats)}."
@@ -104,7 +97,7 @@ def untested_gaps(results: Results, rows: Sequence[Row], models: Sequence[str]) 
 
 
 def limits_reached(results: Results, rows: Sequence[Row], models: Sequence[str]) -> Iterator[str]:
-    tests = [test for row in rows for test in _tests(results, row, models)]
+    tests = results.tests_for(rows, models)
     for key, what in (
         ("share_cut", "inputs were cut"),
         ("share_capped", "outputs reached the length limit"),

@@ -40,13 +40,17 @@ def _images(figures: Sequence[Picture]) -> dict[str, bytes]:
     return {f"{figure.slug}.{kind}": figure.render(kind) for figure in figures for kind in ("pdf", "png")}
 
 
-def write_run_report(run: Path) -> Path:
-    """Draws a run's own curves, and returns the path of the picture."""
-    files, folder = _images([run_curves(run)]), run / "report"
+def _write(folder: Path, files: dict[str, bytes]) -> None:
     with writing(folder):
         folder.mkdir(exist_ok=True)
     for name, contents in files.items():
         replace_bytes(folder / name, contents)
+
+
+def write_run_report(run: Path) -> Path:
+    """Draws a run's own curves, and returns the path of the picture."""
+    folder = run / "report"
+    _write(folder, _images([run_curves(run)]))
     return folder / "curves.png"
 
 
@@ -63,12 +67,10 @@ def write_report(results: Results, tables: Sequence[Table], examples: int, quote
     files = {name: text.encode() for name, text in texts.items()}
     files |= _images(figures)
     with writing(folder):
-        folder.mkdir(exist_ok=True)
         # A paper must not go on including a table whose results have left the report.
         pictures = (f"{name}.p[dn][fg]" for name in ("figure-[1ab]", "figure-2[ab]", "steps", "sizes"))
         for pattern in "table-[2-6a-f].tex", "repeated-runs.tex", *pictures:
             for path in folder.glob(pattern):
                 path.unlink()
-    for name, contents in files.items():
-        replace_bytes(folder / name, contents)
+    _write(folder, files)
     return folder / "index.html"

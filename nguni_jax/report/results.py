@@ -175,6 +175,15 @@ class Results:
         keys = ((model, row.training) for row in rows for model in models)
         return {key: self.trainings[key] for key in keys if key in self.trainings}
 
+    def tests_for(self, rows: Sequence[Row], models: Sequence[str]) -> list[TestResult]:
+        """Lists the result of each of these columns' runs on each row's test set."""
+        return [
+            test
+            for row in rows
+            for training in self.trainings_for([row], models).values()
+            for test in training.tests(row.task)
+        ]
+
     def side_of(self, rows: Sequence[Row]) -> Side:
         is_text = any((test := self.test_set(row)) and test.unit == "text" for row in rows)
         if rows[0].training.startswith(PROMPTED):

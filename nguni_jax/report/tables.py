@@ -114,7 +114,7 @@ def _published_entry(row: Row, model: str) -> Entry:
 
 def _variants(results: Results, row: Row, models: Sequence[str]) -> Iterator[tuple[str, Variant]]:
     """Lists the other ways of scoring the row's predictions that a reader should see below it."""
-    tests = [test for training in results.trainings_for([row], models).values() for test in training.tests(row.task)]
+    tests = results.tests_for([row], models)
     leaked = dict.fromkeys(x.examples - x.unseen_examples for x in tests if x.unseen_examples is not None)
     if any(leaked):  # A joint run has seen more than a separate one.
         yield f"without {' or '.join(f'{count:,}' for count in leaked)} leaked", "unseen_scores"
@@ -171,8 +171,7 @@ def score_table(results: Results, table: PaperTable, only: str | None = None) ->
         for label, of in _variants(results, row, models):
             scores = (_summary_entry(results.summary(model, row, of), table.decimals) for model in models)
             rows.append([Entry(""), Entry(""), Entry(label), *scores, *[Entry("")] * (len(header) - 3 - len(models))])
-        for training in results.trainings_for([row], models).values():
-            signatures += [f"{row.metric}: {test.signatures[row.metric]}" for test in training.tests(row.task)]
+        signatures += [f"{row.metric}: {test.signatures[row.metric]}" for test in results.tests_for([row], models)]
     return Table(
         name=table.name,
         title=table.title,
@@ -194,9 +193,13 @@ def choices_table(results: Results, only: str | None = None) -> Table:
     rows = []
     for (model, name), training in results.trainings.items():
         metric = next(row.metric for table in results.tables for row in table.rows if row.training == name)
-        for run in training.runs if only in (None, model) else ():
+        if only not in (None, model):
+            continue
+        for run in training.runs:
             attempts = run.cell.attempts
-            for attempt in attempts if len(attempts) > 1 or attempts[0].collapsed else ():
+            if len(attempts) == 1 and not attempts[0].collapsed:
+                continue
+            for attempt in attempts:
                 outcome = {
                     "collapsed": attempt.has_collapsed_on(name),
                     "diverged": attempt.diverged,

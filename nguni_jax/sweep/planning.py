@@ -74,9 +74,8 @@ def _majority_scores(experiment: Experiment, task: Task, examples: Sequence[Exam
 
 def _test_sets(experiment: Experiment, folder: Path | None) -> dict[str, TestSet]:
     test_sets = [list(task.examples("test")) for task in experiment.tested_on]
-    all_leaks = find_leaks(
-        experiment.trained_on if experiment.shots is None else [], test_sets
-    )  # No shot is a test input.
+    trained_on = experiment.trained_on if experiment.shots is None else []  # No shot is a test input.
+    all_leaks = find_leaks(trained_on, test_sets)
     is_tagger = experiment.kind == "tagging" and experiment.shots is None
     return {
         task.name: TestSet(

@@ -36,7 +36,8 @@ class _Seen:
         new = distinct[~is_old]
         while self._runs and len(self._runs[-1]) <= 2 * len(new):
             new = np.sort(np.concatenate([self._runs.pop(), new]), kind="stable")
-        self._runs += [new] if len(new) else []
+        if len(new):
+            self._runs.append(new)
         return is_old[inverse] | (first[inverse] != np.arange(len(hashes)))
 
 

@@ -87,7 +87,7 @@ def find_line_files(pattern: str) -> list[File]:
     if pattern.startswith("/dev/std") or Path(pattern).is_fifo():
         return [File(Path(pattern))]
     files = find_files([pattern])
-    for file in filter(has_records, files):
+    if file := next(filter(has_records, files), None):
         raise UserError(
             f"{file} is named as a file with columns, and one input on each line is wanted. Declare a task that "
             "reads it, or if its whole lines are the inputs, name it .txt."

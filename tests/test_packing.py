@@ -52,7 +52,7 @@ def test_packing_keeps_every_segment_whole_and_findable(lengths):
         assert batch["positions"][batch["tokens"] == number].tolist() == list(range(length))
 
 
-SEGMENTS = st.builds(Segment, *[st.lists(st.integers(0, 250_000), min_size=1, max_size=5)] * 3)
+SEGMENTS = st.builds(Segment, *[st.lists(st.integers(0, 250_000), min_size=1, max_size=5)] * 4)
 
 
 @given(st.lists(st.builds(Encoded, st.lists(SEGMENTS, max_size=3), st.booleans())))

@@ -63,7 +63,7 @@ class Screening:
         else:
             tested = [task for task in registry.find_tasks(["*"], own_tasks) if "test" in task.splits]
             wanted = [task for task in tested if task.name in own_tasks or languages_of(task)]
-            if choice is not False and any(corpus.fetches_test_sets for corpus in corpora):
+            if choice not in (False, []) and any(corpus.fetches_test_sets for corpus in corpora):
                 _download(wanted)
             absent = [task for task in wanted if not task.has("test")]
             # Text under a code that the catalogue does not know may still be in one of its languages.

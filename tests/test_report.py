@@ -244,6 +244,7 @@ def test_figure_1_of_the_papers_own_tables_says_what_the_paper_says():
         names=lambda rows: [ODD],
         summary=lambda *_: None,
         trainings_for=lambda *_: {},
+        tests_for=lambda *_: [],
     )
     (chart,) = charts(results)
     ours, over_xlmr, _ = chart.series

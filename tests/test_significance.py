@@ -146,3 +146,12 @@ def test_equally_good_texts_are_seldom_called_different(monkeypatch):
 
     found = [compare("text", [[x] for x in SENTENCES], system(), system())["bleu"] for _ in range(150)]
     assert sum(x.p_value < 0.05 for x in found) <= 11 < sum(x.sacrebleu_p_value < 0.05 for x in found)
+
+
+def test_the_interval_of_an_accuracy_is_the_binomial_one(t5x, t5x_json):
+    Path("gold.csv").write_text("text,label\n" + "".join(f"text {n},{'ab'[n % 2]}\n" for n in range(400)))
+    Path("guesses.txt").write_text("".join(f"{'ab'[(n + (n < 100)) % 2]}\n" for n in range(400)))
+    command = "score t guesses.txt --gin.t/Task.kind=classification --gin.t/Task.test=gold.csv --interval"
+    expected = np.array(scipy.stats.binom.interval(0.95, 400, 0.75)) / 4
+    assert t5x_json(f"{command} --json")["intervals"]["accuracy"] == pytest.approx(expected, abs=0.6)
+    assert "The 95% interval of f1_macro is" in t5x(command)

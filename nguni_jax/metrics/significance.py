@@ -49,8 +49,7 @@ def compare(unit: Unit, gold: Labels, baseline: Sequence[Labels], system: Sequen
             "With one run of a system, p measures test-set sampling only: another seed of the same system may differ "
             "as much. To compare systems, give each side a pattern that matches one file for each seed."
         )
-    all_runs = [*baseline, *system]
-    runs = _resample_texts(gold, all_runs) if unit == "text" else _resample_labels(unit, gold, all_runs)
+    runs = _resample(unit, gold, [*baseline, *system])
     method = f"test:welch-cochran-cox|runs:{len(baseline)},{len(system)}|bs:{RESAMPLES}|seed:{_SEED}"
     comparisons = {}
     for name, first in runs[0].items():
@@ -64,6 +63,12 @@ def compare(unit: Unit, gold: Labels, baseline: Sequence[Labels], system: Sequen
             covers_seeds=covers_seeds,
         )
     return comparisons
+
+
+def intervals(unit: Unit, gold: Labels, predicted: Labels) -> dict[str, list[float]]:
+    """Gives the range that holds each score on all but `LEVEL` of the resampled test sets."""
+    (run,) = _resample(unit, gold, [predicted])
+    return {name: np.quantile(x.scores[1:], [LEVEL / 2, 1 - LEVEL / 2]).tolist() for name, x in run.items()}
 
 
 def p_value(baseline: np.ndarray, system: np.ndarray, examples: int) -> float:
@@ -96,6 +101,10 @@ def _sacrebleu_p_value(baseline: np.ndarray, system: np.ndarray) -> float:
     """
     sizes = np.abs(system - baseline)
     return (int((sizes[1:] - sizes[1:].mean() > sizes[0]).sum()) + 1) / len(sizes)
+
+
+def _resample(unit: Unit, gold: Labels, runs: Sequence[Labels]) -> list[dict[str, _Resampled]]:
+    return _resample_texts(gold, runs) if unit == "text" else _resample_labels(unit, gold, runs)
 
 
 def _resample_texts(references: Labels, runs: Sequence[Labels]) -> list[dict[str, _Resampled]]:

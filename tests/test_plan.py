@@ -117,6 +117,7 @@ def test_the_memory_shown_is_that_of_the_step_that_training_compiles(t5x, random
     flags = f"--gin_file=finetune.gin --gin_file=tasks.gin --gin.INITIAL_CHECKPOINT_PATH={random_xlmr}"
     flags += " --gin.MIXTURE_OR_TASK_NAME=ner --gin.MODEL_DIR=run --gin.TRAIN_STEPS=1"
     output, counted, count = t5x(f"plan {flags} --save_hlo step.hlo"), [], fitting.step_bytes
+    monkeypatch.setattr(fitting, "_latest", {})  # Another test may have compiled this step.
     monkeypatch.setattr(fitting, "step_bytes", lambda *x: counted.append(count(*x)) or counted[-1])
     t5x(f"train {flags}")
     assert float(re.search(r"Memory: (\S+) GB", output)[1]) == pytest.approx(counted[-1] / 1e9, rel=0.01)

@@ -12,7 +12,7 @@ from nguni_jax.checkpoints.labelling_code import describe_own_parts, has_own_par
 from nguni_jax.checkpoints.loading import open_model
 from nguni_jax.checkpoints.native import require_outside_checkpoints
 from nguni_jax.checkpoints.peft_export import export_adapter
-from nguni_jax.checkpoints.stored import StoredModel, weights_digest
+from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.checkpoints.trimming import trimmed
 from nguni_jax.checkpoints.upload import upload
 from nguni_jax.compat.t5x import t5x_checkpoints
@@ -52,7 +52,7 @@ def _results(model: StoredModel, name: str, folders: Sequence[str]) -> list[str]
     """Gathers the model's results from the folders named, and from its run's own."""
     path, named = resolved(as_path(name)), [resolved(as_path(folder)) for folder in folders]
     own = [run / "eval" for run in (path, path.parent) if (run / "run.json").exists() and (run / "eval").is_dir()]
-    weights = model.whole_digest(weights_digest(model.read_weights())) if own or named else ""
+    weights = model.whole_digest(model.read_weights()) if own or named else ""
     found = {folder: results_in(folder, weights) for folder in own + named}
     for folder in named:
         if not found[folder]:

@@ -77,9 +77,10 @@ class StoredModel:
     ngrams: NgramModel | None = None
     """If a model of n-grams answers together with the network."""
 
-    def whole_digest(self, weights: str) -> str:
-        """Given its network's `weights_digest`, makes the digest that its results carry, which covers any n-grams."""
-        return fingerprint(weights, weights_digest(self.ngrams.arrays().items())) if self.ngrams else weights
+    def whole_digest(self, weights: Iterable[tuple[str, np.ndarray]]) -> str:
+        """Digests its network's weights together with any n-grams. Its results carry this digest."""
+        network = weights_digest(weights)
+        return fingerprint(network, weights_digest(self.ngrams.arrays().items())) if self.ngrams else network
 
     def read_weights(self) -> LoadedArrays:
         """Reads each weight whole, one at a time so that a caller need not hold two copies."""
@@ -103,7 +104,7 @@ class StoredModel:
         return {"inputs": _DEFAULT_INPUT_LENGTH, "targets": targets}
 
     def identity(self, weights: str) -> str:
-        """Given its `weights_digest`, makes a digest of all that decides what it computes.
+        """Given its `whole_digest`, makes a digest of all that decides what it computes.
 
         What a model leaves unset plays no part, so that a new field changes no stored result's identity.
         """

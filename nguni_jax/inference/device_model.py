@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from nguni_jax.checkpoints.stored import StoredModel, weights_digest
+from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.config.inference_settings import PredictionSettings
 from nguni_jax.data.unknown_tokens import UnknownShare
 from nguni_jax.inference.trained_model import Model
@@ -28,7 +28,7 @@ def put_weights(stored: StoredModel, mesh: Mesh, dtype: str) -> tuple[Weights, s
         weights[name] = jax.device_put(narrowed, sharding.replicated(mesh))
         return name, array
 
-    return weights, stored.whole_digest(weights_digest(itertools.starmap(put, stored.read_weights())))
+    return weights, stored.whole_digest(itertools.starmap(put, stored.read_weights()))
 
 
 class DeviceModel(Model):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nguni_jax.checkpoints import native
 from nguni_jax.checkpoints.loading import open_model
-from nguni_jax.checkpoints.stored import StoredModel, weights_digest
+from nguni_jax.checkpoints.stored import StoredModel
 from nguni_jax.data.task import Kind
 from nguni_jax.inference import ngrams
 from nguni_jax.inference.framing import needs_languages
@@ -72,7 +72,7 @@ def _entrant(name: str, source: str, run: str | None = None, step: int | None = 
     name = _checked(name or source, source)
     if model.history and not model.history[-1].is_finished and not run:
         console.warn(f"{name} is from an unfinished run, at step {model.step:,}.")
-    weights = model.whole_digest(weights_digest(model.read_weights()))
+    weights = model.whole_digest(model.read_weights())
     return Entrant(
         name=name,
         source=source,
@@ -131,6 +131,6 @@ def load(entrant: Entrant) -> StoredModel:
     """Holds the weights in memory for all of a model's cells. Steps count from 0, whatever made the model."""
     model = open_model(entrant.source)
     weights = dict(model.read_weights())
-    if model.whole_digest(weights_digest(weights.items())) != entrant.weights:
+    if model.whole_digest(weights.items()) != entrant.weights:
         raise UserError(f"{entrant.source} has changed since this sweep began. Run the command again.")
     return dataclasses.replace(model, step=0, open_weights=lambda: iter(weights.items()))
